@@ -1,0 +1,66 @@
+"""The whole config."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, NonNegativeInt, PrivateAttr, field_validator
+
+from gapweave import panel
+from gapweave.config.base import Duration, Section
+from gapweave.config.operations import DaskConfig, ScheduleConfig
+from gapweave.config.regimes import ClusterConfig, ReclusterConfig
+from gapweave.config.sources import FieldConfig, SourceConfig
+
+PositiveDuration = Annotated[Duration, Field(gt=0)]
+
+
+class Config(Section):
+    store: str = "store"
+    window: PositiveDuration
+    lateness: Duration | None = None
+    max_gap: Duration | None = None
+    max_silence: NonNegativeInt = 48
+    retention: PositiveDuration | None = None
+    sources: Annotated[list[SourceConfig], Field(min_length=1)]
+    fields: dict[str, FieldConfig] = {}
+    cluster: ClusterConfig = ClusterConfig()
+    recluster: ReclusterConfig = ReclusterConfig()
+    schedule: ScheduleConfig = ScheduleConfig()
+    dask: DaskConfig | None = None
+
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    @field_validator("sources")
+    @classmethod
+    def _name_sources(cls, sources: list[SourceConfig]) -> list[SourceConfig]:
+        named = [
+            source if source.name else source.model_copy(update={"name": f"source{number}"})
+            for number, source in enumerate(sources, 1)
+        ]
+        names = [source.name for source in named]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two sources have the name {twice[0]!r}; each needs its own")
+        return named
+
+    def located_in(self, folder: Path) -> Self:
+        """This config with its paths taken as relative to `folder`."""
+        located = self.model_copy()
+        located._folder = folder.resolve()
+        return located
+
+    @property
+    def folder(self) -> Path:
+        return self._folder
+
+    @property
+    def store_location(self) -> str:
+        return self.store if "://" in self.store else str(self.folder / Path(self.store).expanduser())
+
+    @property
+    def patience(self) -> int:
+        """How long the live pass waits for stragglers, in µs."""
+        return self.window if self.lateness is None else self.lateness
+
+    def field(self, name: str) -> panel.Field:
+        declared = self.fields.get(name)
+        return panel.Field(name, declared.range, declared.circular) if declared else panel.Field(name)

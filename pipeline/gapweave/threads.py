@@ -1,0 +1,33 @@
+"""One thread pool for kernels, which are serial and release the GIL."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_worker = threading.local()
+
+
+def thread_count() -> int:
+    """`GAPWEAVE_THREADS`, or the cores that this process may use."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return int(os.environ.get("GAPWEAVE_THREADS") or cores or 1)
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    # Keyed by process, because a forked child inherits the pool without its threads.
+    return ThreadPoolExecutor(threads, "gapweave", initializer=lambda: setattr(_worker, "busy", True))
+
+
+def thread_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`work` on every item, in order. A nested call runs serially, so the pool cannot wait on itself."""
+    items = list(items)
+    if len(items) < 2 or getattr(_worker, "busy", False) or (threads := thread_count()) < 2:
+        return [work(item) for item in items]
+    return list(_pool(threads, os.getpid()).map(work, items))
