@@ -1,0 +1,1 @@
+"""Filling gaps: from both sides for the settled pass, from the past for the live pass."""
