@@ -1,0 +1,1 @@
+"""The clustering policy of both passes: scaling, how many regimes there are, their ids, and outliers."""
