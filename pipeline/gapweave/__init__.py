@@ -21,6 +21,12 @@ _HOMES = {
     "silhouette_samples": "cluster.silhouette",
     "silhouette_score": "cluster.silhouette",
     "choose_k": "cluster.silhouette",
+    "sensor_health": "health.sensors",
+    "outliers": "health.outliers",
+    "write_report": "report.page",
+    "plot_series": "report.plots",
+    "plot_silhouette": "report.plots",
+    "plot_dendrogram": "report.plots",
     "GapweaveError": "errors",
 }
 

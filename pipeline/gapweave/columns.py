@@ -5,3 +5,4 @@ READING_COLUMNS = ("_arrival", "_source", "_status", "_key", "_origin", "_line",
 STATE, LOW, HIGH = "__state", "__lo", "__hi"
 OBSERVED, IMPUTED, MISSING = "observed", "imputed", "missing"
 NOISE = -1
+MERGED, LATE, DUPLICATE, REJECTED, WITHDRAWN = "merged", "late", "duplicate", "rejected", "withdrawn"

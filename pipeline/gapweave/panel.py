@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -64,3 +65,12 @@ def unnest(prefix: str, arrays: Arrays) -> Arrays:
     """The part of a snapshot that `nest` put under `prefix`."""
     start = f"{prefix}."
     return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}
+
+
+def pack_json(value: Any) -> NDArray[np.uint8]:
+    """JSON as an array for a snapshot. A unicode array would pad every name to the longest."""
+    return np.frombuffer(orjson.dumps(value), np.uint8)
+
+
+def unpack_json(array: NDArray[np.uint8]) -> Any:
+    return orjson.loads(array.tobytes())

@@ -14,6 +14,12 @@ from gapweave.config.sources import FieldConfig, SourceConfig
 PositiveDuration = Annotated[Duration, Field(gt=0)]
 
 
+def _name_for(source: SourceConfig) -> str:
+    """The last part of the path that has no wildcard: `roof` for "roof.csv", `raw` for "raw/*.csv"."""
+    parts = [part.partition(".")[0] for part in Path(source.path or "").parts if not set(part) & set("*?[/")]
+    return source.name or next(filter(None, reversed(parts)), "source")
+
+
 class Config(Section):
     store: str = "store"
     window: PositiveDuration
@@ -33,9 +39,12 @@ class Config(Section):
     @field_validator("sources")
     @classmethod
     def _name_sources(cls, sources: list[SourceConfig]) -> list[SourceConfig]:
+        defaults = [_name_for(source) for source in sources]
         named = [
-            source if source.name else source.model_copy(update={"name": f"source{number}"})
-            for number, source in enumerate(sources, 1)
+            source.model_copy(
+                update={"name": source.name or (defaults.count(name) > 1 and source.path) or name}
+            )
+            for source, name in zip(sources, defaults, strict=True)
         ]
         names = [source.name for source in named]
         if twice := [name for name in names if names.count(name) > 1]:

@@ -1,0 +1,199 @@
+"""Giving each record its status, and committing it with its source's position."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gapweave.arrow import codes_of, micros, writable
+from gapweave.columns import DUPLICATE, LATE, MERGED, REJECTED
+from gapweave.config import Config
+from gapweave.config.base import SECOND
+from gapweave.errors import InputError
+from gapweave.intake.state import IntakeState, settings_of
+from gapweave.merge.clock import END, EventClock
+from gapweave.merge.duplicates import find_repeats, record_keys
+from gapweave.panel import Ints
+from gapweave.sources.catalog import Catalog
+from gapweave.sources.limits import MAX_ENTITIES
+from gapweave.sources.records import Records
+from gapweave.store import Store
+from gapweave.store.parts import Selection
+from gapweave.store.readings import STATUSES, ReadingsWriter, as_readings, withdrawal
+from gapweave.text import one_line
+
+_MERGED, _LATE, _DUPLICATE, _REJECTED = map(STATUSES.index, (MERGED, LATE, DUPLICATE, REJECTED))
+_NOTICES_KEPT = 50
+
+log = logging.getLogger("gapweave")
+
+
+@dataclass
+class _Batch:
+    records: Records
+    keys: Ints
+    status: Ints
+    rows: Ints  # that are neither rejected nor duplicates
+    streams: Ints  # of those rows
+
+
+class Intake:
+    def __init__(self, config: Config, store: Store, wall_clock: Callable[[], float]) -> None:
+        self._config, self._store, self._wall_clock = config, store, wall_clock
+        self.state = IntakeState(**store.intake_state())
+        self.state.require_fit(config)
+        self.catalog = Catalog(config, self.state.catalog)
+        self.readings = ReadingsWriter(store)
+        self.new_notices: list[str] = []
+        self._unsaved = False
+        self._clock = EventClock(config.window, config.patience, self.state.frontier)
+        if (snapshot := store.snapshots.newest_whole(self.state.snapshots[-1:])) is not None:
+            self._clock.restore(snapshot)
+        else:
+            self._recall_streams()
+
+    def _recall_streams(self) -> None:
+        for group in self.readings.view().scan(columns=["time", "entity", "_source"]):
+            (source, sources), (entity, entities) = codes_of(group["_source"]), codes_of(group["entity"])
+            for code, name in enumerate(sources.to_pylist()):
+                rows = (source == code) & (entity >= 0)
+                streams = self._clock.streams(name, entities.to_pylist())[entity[rows]]
+                self._clock.remember(streams, micros(group["time"])[rows])
+
+    def take(self, records: Records) -> None:
+        """Add records to the delivery that is under way."""
+        self._withdraw(records)
+        batch = self._sift(records)
+        self._enter(batch, self._clock.hear(batch.streams, records.time[batch.rows]))
+
+    def take_deliveries(self, batches: Sequence[tuple[Records, Ints]]) -> None:
+        """Take several deliveries at once: a batch for each source, with each record's delivery number."""
+        sifted = [self._sift(records) for records, _ in batches]
+        numbers = np.concatenate([of[batch.rows] for batch, (_, of) in zip(sifted, batches, strict=True)])
+        ends = np.unique(numbers)
+        streams = np.concatenate([*(batch.streams for batch in sifted), np.full(len(ends), END)])
+        times = np.concatenate([*(batch.records.time[batch.rows] for batch in sifted), ends])
+        order = np.argsort(np.concatenate([numbers, ends]), kind="stable")
+        met = np.empty(len(order), np.int64)
+        met[order] = self._clock.hear(streams[order], times[order])
+        for batch in sifted:
+            self._enter(batch, met[: len(batch.rows)])
+            met = met[len(batch.rows) :]
+        self._note_frontier()
+
+    def end_delivery(self) -> None:
+        if self._clock.in_delivery:
+            self._clock.end_delivery()
+            self._unsaved = True
+            self._note_frontier()
+
+    def close_if_idle(self) -> None:
+        self._clock.wait(round((self._wall_clock() - self.state.last_arrival) * SECOND))
+        self._note_frontier()
+
+    def _note_frontier(self) -> None:
+        self._unsaved |= self._clock.frontier != self.state.frontier
+        self.state.frontier = self._clock.frontier
+
+    def hold_back(self, files: list[str]) -> None:
+        self._unsaved |= files != self.state.held_back
+        self.state.held_back = files
+
+    def _sift(self, records: Records) -> _Batch:
+        entity, names = codes_of(records.entity)
+        rows = np.flatnonzero(entity >= 0)
+        status = np.where(entity >= 0, _MERGED, _REJECTED)
+        if not len(rows):
+            return _Batch(records, np.zeros(len(records), np.int64), status, rows, rows)
+        used = np.flatnonzero(np.bincount(entity[rows]))
+        every_name = names.to_pylist()
+        stream_of = np.zeros(len(names), np.int64)
+        stream_of[used] = self._streams(records, [every_name[code] for code in used.tolist()])
+        streams, time = stream_of[entity[rows]], writable(records.time)
+        keys = record_keys(records.source, records.entity, time, records.cells)
+        # A record past all that its stream has sent cannot have come before.
+        doubtful = time[rows][time[rows] <= self._clock.newest(streams)]
+        repeated = find_repeats(keys, time, rows, self._earlier(doubtful))
+        status[repeated] = _DUPLICATE
+        fresh = ~repeated[rows]
+        return _Batch(records, keys, status, rows[fresh], streams[fresh])
+
+    def _streams(self, records: Records, entities: list[str]) -> Ints:
+        known = self._clock.entities
+        if len(known) + len(entities) > MAX_ENTITIES and len(known.union(entities)) > MAX_ENTITIES:
+            raise InputError(
+                f"{records.origin} takes the store past the limit of {MAX_ENTITIES:,} entities, with names such "
+                f"as {entities[-1]!r}. Check that `entity` in source {records.source!r} names the right column."
+            )
+        return self._clock.streams(records.source, entities)
+
+    def _earlier(self, times: Ints) -> Iterator[tuple[Ints, Ints]]:
+        if not len(times):
+            return
+        withdrawn = self.state.withdrawn
+        columns = ["_key", "time", "_arrival"] if withdrawn else ["_key", "time"]
+        for group in self.readings.view().scan(Selection(times=np.sort(times)), columns):
+            if withdrawn:
+                group = group.filter(~np.isin(micros(group["_arrival"]), withdrawn))
+            if "_key" in group.schema.names:
+                yield micros(group["_key"]), micros(group["time"])
+
+    def _enter(self, batch: _Batch, frontier: Ints) -> None:
+        records, state = batch.records, self.state
+        batch.status[batch.rows[records.time[batch.rows] < frontier]] = _LATE
+        arrival = state.arrivals
+        if len(records):
+            self.readings.append(as_readings(records, arrival, batch.status, batch.keys))
+            state.arrivals += len(records)
+            state.last_arrival = self._wall_clock()
+        if records.provisional and len(records):
+            entry = {"arrival": arrival, "time": int(records.time[0]), "status": int(batch.status[0])}
+            state.provisional.setdefault(records.source, {})[records.provisional] = entry
+        state.faults += len(records.rejects)
+        self._count(records.source, np.bincount(batch.status, minlength=len(STATUSES)).tolist())
+        positions = state.positions.setdefault(records.source, {})
+        for key, position in records.positions.items():
+            if position is None:
+                positions.pop(key, None)
+            else:
+                positions[key] = position
+        notices = [notice for notice in records.notices if notice not in state.notices]
+        state.notices = (state.notices + notices)[-_NOTICES_KEPT:]
+        self.new_notices += notices
+        for notice in notices:
+            log.warning("%s", one_line(notice))
+        state.numeric, state.text = list(self.catalog.numeric), list(self.catalog.text)
+        self._unsaved = True
+
+    def _withdraw(self, records: Records) -> None:
+        state = self.state
+        if entry := state.provisional.get(records.source, {}).pop(records.withdraws or "", None):
+            self.readings.append(
+                withdrawal(records.source, records.origin, state.arrivals, entry["arrival"], entry["time"])
+            )
+            state.arrivals += 1
+            state.withdrawn.append(entry["arrival"])
+            self._count(records.source, [-(status == entry["status"]) for status in range(len(STATUSES))])
+
+    def _count(self, source: str, counts: list[int]) -> None:
+        ledger, accepted = self.state.ledger, self.state.accepted
+        ledger["read"] += sum(counts)
+        ledger["merged"] += counts[_MERGED] + counts[_LATE]
+        ledger["late"] += counts[_LATE]
+        ledger["duplicate"] += counts[_DUPLICATE]
+        ledger["rejected"] += counts[_REJECTED]
+        accepted[source] = accepted.get(source, 0) + sum(counts) - counts[_REJECTED]
+
+    def commit(self) -> bool:
+        """Make all that was taken durable, and say whether there was anything. If this fails it can be called again."""
+        if not self._unsaved:
+            return False
+        state, snapshots = self.state, self._store.snapshots
+        settings = settings_of(self._config)
+        state.settings = {**settings, "columns": state.settings.get("columns", {}) | settings["columns"]}
+        state.catalog, state.entities = self.catalog.to_json(), len(self._clock.entities)
+        with snapshots.rotating("clock", self._clock.snapshot(), state.snapshots, keep=1) as names:
+            self.readings.commit({**vars(state), "snapshots": names})
+        state.snapshots, self._unsaved = names, False
+        return True

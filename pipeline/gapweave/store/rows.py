@@ -1,0 +1,60 @@
+"""The fused table's columns."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from gapweave.arrow import TIME, conform, from_codes, from_numpy
+from gapweave.columns import HIGH, IMPUTED, LOW, MISSING, NOISE, OBSERVED, STATE
+from gapweave.panel import Fills, Labels, Panel
+
+
+def fused_schema(numeric: Sequence[str], text: Sequence[str]) -> pa.Schema:
+    columns = [
+        ("entity", pa.string()),
+        ("time", TIME),
+        ("stage", pa.string()),
+        ("cluster", pa.int64()),
+        ("membership", pa.float64()),
+        ("density_cluster", pa.int64()),
+    ]
+    for name in numeric:
+        columns += [(name, pa.float64()), (name + STATE, pa.string())]
+        columns += [(name + LOW, pa.float64()), (name + HIGH, pa.float64())]
+    return pa.schema(columns + [(name, pa.string()) for name in text])
+
+
+def fused_rows(
+    stage: str, panel: Panel, texts: Mapping[str, pa.Array], fills: Fills, labels: Labels
+) -> pa.Table:
+    """Rows as the tables `live` and `settled` hold them."""
+    labelled = labels.cluster >= 0
+    columns = {
+        "entity": from_codes(panel.entity, panel.entities),
+        "time": from_numpy(panel.time, kind=TIME),
+        "stage": from_codes(np.zeros(len(panel), np.int32), [stage]),
+        "cluster": from_numpy(labels.cluster, labelled, pa.int64()),
+        "membership": from_numpy(labels.membership, labelled),
+        "density_cluster": from_numpy(labels.density, labels.density >= NOISE, pa.int64()),
+    }
+    states = pa.array([MISSING, IMPUTED, OBSERVED])
+    observed = ~np.isnan(panel.values)
+    values = np.where(observed, panel.values, fills.values)
+    for index, field in enumerate(panel.fields):
+        column = np.ascontiguousarray(values[:, index])
+        seen, known = observed[:, index], ~np.isnan(column)
+        columns[field.name] = from_numpy(column, known)
+        columns[field.name + STATE] = from_codes(known.view(np.int8) + seen, states)
+        columns[field.name + LOW] = from_numpy(fills.low[:, index], known & ~seen)
+        columns[field.name + HIGH] = from_numpy(fills.high[:, index], known & ~seen)
+    return pa.table({**columns, **texts})
+
+
+def present(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Rows as users get them. A field that came after they were written is `missing`."""
+    have = set(rows.schema.names)
+    for name in schema.names:
+        if name.endswith(STATE) and name not in have and name.removesuffix(STATE) in schema.names:
+            rows = rows.append_column(name, pa.repeat(MISSING, len(rows)))
+    return conform(rows, schema)
