@@ -1,0 +1,44 @@
+"""Numbers, times and durations as people read them."""
+
+from datetime import UTC, datetime, timedelta
+
+from gapweave.config.base import SECOND
+
+_UNITS = (("day", 86_400), ("hour", 3_600), ("minute", 60), ("second", 1))
+
+
+def moment(microseconds: int) -> datetime:
+    return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=int(microseconds))
+
+
+def clock(time: datetime) -> str:
+    """The time in UTC, with seconds only if it has any."""
+    return f"{time:%Y-%m-%d %H:%M:%S}".removesuffix(":00")
+
+
+def counted(count: float, one: str, many: str = "") -> str:
+    return f"{count:,.0f} {one if count == 1 else many or one + 's'}"
+
+
+def roughly(microseconds: float) -> str:
+    """A duration in the largest unit of which it holds at least two."""
+    seconds = microseconds / SECOND
+    for unit, size in _UNITS:
+        if seconds >= 2 * size or seconds == size:
+            return counted(round(seconds / size), unit)
+    return f"{seconds * 1000:.3g} ms" if seconds < 1 else f"{seconds:.2g} seconds"
+
+
+def amount(value: float, unit: str | None = None) -> str:
+    digits = f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+    return f"{digits} {unit}" if unit else digits
+
+
+def percent(part: float, whole: float = 1) -> str:
+    """A share that never rounds something to nothing, or nearly all to all."""
+    share = part / whole if whole else 0
+    if 0 < share < 0.001:
+        return "<0.1%"
+    if 0.999 < share < 1:
+        return ">99.9%"
+    return f"{share:.1%}" if 0 < share < 0.1 or 0.99 < share < 1 else f"{share:.0%}"
