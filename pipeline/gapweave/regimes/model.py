@@ -1,14 +1,14 @@
 """The regimes of a fleet, as both passes share them. Importing this loads no compiler."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from gapweave.panel import Arrays, Field, Floats, Ints, Mask, nest, unnest
-from gapweave.regimes.scaling import Scaling
+from gapweave.regimes.scaling import Scaling, names, pick
 
 Change = Literal["birth", "split", "merge", "retirement", "return"]
 
@@ -101,6 +101,22 @@ class RegimeModel:
     @cached_property
     def core_features(self) -> Floats:
         return self.scaling.scale(self.cores.points)
+
+    def rescaled(self, scaling: Scaling) -> "RegimeModel":
+        """The same model under another scaling, which may have other fields."""
+        points, spreads, cores = (
+            scaling.carry(points, self.scaling)
+            for points in (self.regimes.points, self.regimes.spreads, self.cores.points)
+        )
+        return replace(
+            self,
+            scaling=scaling,
+            regimes=self.regimes._replace(points=points, spreads=spreads),
+            cores=self.cores._replace(points=cores),
+            memory=self.memory._replace(
+                values=pick(self.memory.values, names(self.fields), names(scaling.fields))
+            ),
+        )
 
     def to_arrays(self) -> Arrays:
         plain = ("eps", "fuzziness", "divided", "next_id", "next_density_id", "history", "fields")

@@ -94,6 +94,13 @@ class Scaling:
     def _gain(self) -> Floats:
         return 1 / np.where(self.spread > 0, self.spread, np.inf)
 
+    def resembles(self, other: "Scaling") -> bool:
+        """Whether the two have the same fields, and middles and spreads within a factor of two."""
+        if list(self.fields) != list(other.fields):
+            return False
+        narrow, wide = np.minimum(self.spread, other.spread), np.maximum(self.spread, other.spread)
+        return bool((np.maximum(wide, np.abs(self.middle - other.middle)) <= 2 * narrow).all())
+
     def carry(self, points: Floats, source: "Scaling") -> Floats:
         """Points of another scaling as points of this one, field by name."""
         return pick(points, source._coordinates, self._coordinates)

@@ -1,0 +1,110 @@
+"""Groups of rows with a gap between them.
+
+K-Means cuts the rows into many pieces, and two pieces are joined unless the rows thin out on the line between
+them. Unlike a silhouette, this finds one group as readily as thirty, and a small group beside large ones.
+"""
+
+from itertools import combinations
+
+import numpy as np
+
+from gapweave._kernels.regimes import along_and_across
+from gapweave.cluster.drivers.lloyd import lloyd
+from gapweave.cluster.drivers.rows import field_means
+from gapweave.cluster.drivers.starts import start_centres
+from gapweave.panel import Floats, Ints
+
+MOST_PIECES = 64
+_ROWS_IN_PIECE = 12
+_SMALLEST_SHARE, _FEWEST_ROWS = 0.005, 8
+_CLOSEST = 0.25  # in features; nearer groups are one, however tight
+_BINS = 16  # between two centres; rows are counted over a quarter of that
+# A gap is (the most that the valley may be of the lower peak, the standard errors between the two).
+# Regimes that are already known need less of one, so that a borderline pair does not flicker.
+_NEW_GAP, _KNOWN_GAP = (0.5, 3.5), (0.7, 1.5)
+
+
+def smallest_regime(rows: int) -> int:
+    return max(_FEWEST_ROWS, round(_SMALLEST_SHARE * rows))
+
+
+def _dithered(rows: Floats, rng: np.random.Generator) -> Floats:
+    """The rows, with the gaps between a coarse sensor's steps filled in. A few states are left apart."""
+    steps = np.zeros(rows.shape[1])
+    for field, column in enumerate(rows.T):
+        if len(levels := np.unique(column[~np.isnan(column)].round(9))) > 4:
+            steps[field] = np.median(np.diff(levels))
+    return rows + steps * rng.uniform(-0.5, 0.5, rows.shape)
+
+
+class _Groups:
+    def __init__(self, rows: Floats, known: Floats) -> None:
+        self._rows, self._known = rows, known
+        self._columns = np.ascontiguousarray(rows.T)
+        self._along, self._across = np.empty((2, len(rows)))
+        self.members: dict[int, Ints] = {}
+        self.centres: dict[int, Floats] = {}
+        self._was: dict[int, int] = {}  # the nearest known regime
+        self._added = 0
+
+    def add(self, members: Ints) -> int:
+        group = self._added = self._added + 1
+        self.members[group] = members
+        self.centres[group] = centre = np.nan_to_num(field_means(self._rows[members]))
+        self._was[group] = int(((self._known - centre) ** 2).sum(axis=1).argmin()) if len(self._known) else 0
+        return group
+
+    def remove(self, group: int) -> Ints:
+        del self.centres[group]
+        return self.members.pop(group)
+
+    def distance(self, one: int, other: int) -> float:
+        offset = self.centres[one] - self.centres[other]
+        return float(np.sqrt(offset @ offset))
+
+    def has_gap(self, one: int, other: int) -> bool:
+        if self.distance(one, other) < _CLOSEST:
+            return False
+        along, across = self._along, self._across
+        along_and_across(self._columns, self.centres[one], self.centres[other], along, across)
+        # Every row near the line counts, or the rows of a third piece would leave a false gap between these.
+        width = 0.0
+        for group in (one, other):
+            own = across[self.members[group]]
+            if len(own := np.sort(own[np.isfinite(own)])):
+                width = max(width, own[len(own) * 3 // 4])
+        place = (along[across <= width + 1e-9] + 0.5) * _BINS
+        counts = np.bincount(place[(place >= 0) & (place < 2 * _BINS)].astype(np.int64), minlength=2 * _BINS)
+        counts = np.convolve(counts, np.ones(_BINS // 4), "valid")
+        peak = np.minimum(np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1])
+        between = slice(_BINS // 2, -(_BINS // 2))
+        peak, valley = peak[between], counts[between]
+        depth, certainty = _NEW_GAP if self._was[one] == self._was[other] else _KNOWN_GAP
+        return bool(((valley < depth * peak) & (peak - valley > certainty * np.sqrt(peak + valley))).any())
+
+    def join(self) -> None:
+        """Join the closest two groups with no gap between them, until there are none."""
+        untried = {pair: self.distance(*pair) for pair in combinations(self.centres, 2)}
+        while untried:
+            pair = min(untried, key=untried.__getitem__)
+            del untried[pair]
+            if not self.has_gap(*pair):
+                untried = {p: far for p, far in untried.items() if p[0] not in pair and p[1] not in pair}
+                joined = self.add(np.concatenate([self.remove(group) for group in pair]))
+                untried |= {(g, joined): self.distance(g, joined) for g in self.centres if g != joined}
+
+
+def find_modes(rows: Floats, known: Floats, rng: np.random.Generator) -> Floats:
+    """The centres of the groups. `known` holds the centres of earlier regimes."""
+    rows = _dithered(rows, rng)
+    pieces = min(MOST_PIECES, len(rows) // _ROWS_IN_PIECE)
+    if pieces < 2:
+        return field_means(rows)[None]
+    labels = lloyd(rows, start_centres(rows, pieces, rng), max_iter=5).labels
+    groups = _Groups(rows, known)
+    for label in np.unique(labels):
+        groups.add(np.flatnonzero(labels == label))
+    groups.join()
+    sizes = {group: len(members) for group, members in groups.members.items()}
+    least = min(smallest_regime(len(rows)), max(sizes.values()))
+    return np.array([groups.centres[group] for group, size in sizes.items() if size >= least])
