@@ -134,4 +134,6 @@ class FieldConfig(Section):
     def is_numeric(self) -> bool:
         """Whether anything declared makes sense only for numbers."""
         summed_up = "aggregate" in self.model_fields_set and self.aggregate != "last"
-        return self.kind != "text" and bool(self.kind or self.unit or self.range or self.circular or summed_up)
+        return self.kind != "text" and bool(
+            self.kind or self.unit or self.range or self.circular or summed_up
+        )

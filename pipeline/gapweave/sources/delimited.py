@@ -1,0 +1,110 @@
+"""The rows of a text table as a sheet, given its layout."""
+
+import codecs
+from dataclasses import replace
+from itertools import accumulate
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gapweave._kernels.delimited import BAD_QUOTE, DOUBLED_QUOTE
+from gapweave.errors import InputError
+from gapweave.panel import Mask
+from gapweave.sources.cells import Cells, as_bytes
+from gapweave.sources.layout import Layout
+from gapweave.sources.limits import LONG_LINE, MAX_LINE_BYTES
+from gapweave.sources.rows import Rows, split_by_place, split_widely
+from gapweave.sources.sheet import Column, Sheet, SheetBuilder, interleave, loose
+
+_NOT_TEXT = "not UTF-8; set `encoding` if the whole file is in another"
+_OPEN_QUOTE = "a quote is not closed"
+_TOO_LONG = "more cells than the header has names; check `separator` and `names`"
+_MISALIGNED = (
+    "the cells of a space-separated row cannot be matched to the columns; check `separator` and `names`"
+)
+
+
+def parse_delimited(data: bytes, layout: Layout) -> Sheet:
+    """`data` is UTF-8 and ends with a line feed."""
+    rows = Rows.split(data, layout.separator)
+    words = layout.words or [1] * len(layout.headings)
+    wanted = (rows.filled > 0) & ~_among(rows.text, layout.preamble)
+    faults = {
+        LONG_LINE: rows.text.ends - rows.text.starts > MAX_LINE_BYTES,
+        _NOT_TEXT: np.isin(np.arange(len(rows)), rows.text.not_utf8()),
+    }
+    wanted &= ~_headers(rows, wanted & ~faults[LONG_LINE] & ~faults[_NOT_TEXT], layout)
+    faults[_OPEN_QUOTE] = rows.flags & BAD_QUOTE > 0
+    faults[_MISALIGNED if layout.words else _TOO_LONG] = (
+        rows.filled != sum(words) if layout.words else rows.filled > len(words)
+    )
+    faulty = np.logical_or.reduce(list(faults.values()))
+    odd = SheetBuilder()
+    for row in (wanted & faulty).nonzero()[0].tolist():
+        reason = next(reason for reason, rows_with in faults.items() if rows_with[row])
+        if reason == _MISALIGNED and (cells := _realigned(rows.raw(row).decode(), layout)):
+            odd.add(row, [pair for pair in zip(layout.headings, cells, strict=True) if pair[0]])  # type: ignore[misc]
+        else:
+            odd.reject(row, reason)
+
+    sound = (wanted & ~faulty).nonzero()[0]
+    first, filled, every = rows.first[sound], rows.filled[sound], np.arange(len(sound), dtype=np.int32)
+    shortest, doubled = filled.min(initial=len(data)), (rows.flags & DOUBLED_QUOTE).any()
+    columns = []
+    for heading, count, end in zip(layout.headings, words, accumulate(words), strict=True):
+        if heading:
+            own = every if end <= shortest else every[filled >= end]
+            last = (first if own is every else first[own]) + (end - 1)
+            found = Cells(data, rows.cells.starts[last - (count - 1)], rows.cells.ends[last])
+            found = Cells.of(pc.replace_substring(found.text(), '""', '"')) if doubled else found
+            columns.append(Column(heading, own, found))
+    sheet = interleave([Sheet(sound, columns), odd.sheet(rows.text)], rows.text)
+    lines = int(rows.line[-1]) + data.count(b"\n", rows.text.starts[-1])
+    return replace(
+        sheet, line=rows.line[sheet.line].astype(np.int64), lines=lines, headed=True, decimal=layout.decimal
+    )
+
+
+def _among(rows: Cells, texts: list[bytes]) -> Mask:
+    """Which rows are one of `texts`. Joined files repeat their header, and its byte-order mark."""
+    known = [mark + text + end for text in texts for end in (b"", b"\r") for mark in (b"", codecs.BOM_UTF8)]
+    found = np.isin(rows.ends - rows.starts, [len(text) for text in known])
+    if found.any():
+        same = pc.is_in(rows[found].text().view(pa.binary()), pa.array(known))
+        found[found] = same.to_numpy(zero_copy_only=False)
+    return found
+
+
+def _headers(rows: Rows, wanted: Mask, layout: Layout) -> Mask:
+    """The rows that give the header again. One with other columns would misname all that follows."""
+    found = np.zeros(len(rows), bool)
+    time = layout.headings[layout.time_at] if layout.header else None
+    if time is None:
+        return found
+    cell = rows.first + np.minimum(sum(layout.words[: layout.time_at]) or layout.time_at, rows.count - 1)
+    letter = as_bytes(rows.cells.data)[rows.cells.starts[cell]]
+    suspects = (wanted & ((letter < ord("0")) | (letter > ord("9")))).nonzero()[0]
+    named = pc.match_substring(rows.text[suspects].text(), time.name.lstrip("# "), ignore_case=True)
+    header = [loose(name) for name in layout.header]
+    for row in suspects[named.to_numpy(zero_copy_only=False)].tolist():
+        names = [loose(name) for name in rows.row(row)]
+        found[row] = names == header
+        if (
+            not found[row]
+            and loose(time.name) in names
+            and len(names) > 1
+            and all(name[:1].isalpha() for name in names)
+        ):
+            raise InputError(
+                f"a second header, with other columns, starts {rows.raw(row)[:80].decode(errors='replace')!r}. "
+                "Split the file there."
+            )
+    return found
+
+
+def _realigned(line: str, layout: Layout) -> list[str] | None:
+    """The cells of an aligned row with blanks for gaps, or with spaces inside a cell."""
+    if len(cells := split_widely(line)) == len(layout.headings):
+        return cells
+    return split_by_place(line, layout.places) if layout.places else None

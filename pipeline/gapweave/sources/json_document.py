@@ -1,0 +1,76 @@
+"""A file that is one JSON value: an array of records, a SenML pack, or an object that holds either."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from gapweave.errors import InputError
+from gapweave.sources import senml
+from gapweave.sources.cells import Cells
+from gapweave.sources.json_lines import Pairs, load_json, parse_json_lines
+from gapweave.sources.limits import MAX_NESTING, TOO_DEEP
+from gapweave.sources.sheet import Sheet, SheetBuilder
+
+_RECORDS_A_SHEET = 50_000
+
+
+def holds_lines(head: bytes, is_all: bool) -> bool:
+    """Whether a file that starts like this has a value on each line, as opposed to one in all."""
+    lines = [line for line in head.split(b"\n", 50)[:50] if line.strip()]
+    if len(lines) == 1:
+        # One object with nothing to unwrap may be the first line of many.
+        return is_all and b"[" not in lines[0]
+    if not lines or lines[0].strip() in (b"[", b"{"):
+        return not lines
+    return 2 * sum(map(_is_whole, lines)) >= len(lines) and not lines[0].rstrip().endswith(b",")
+
+
+def _is_whole(line: bytes) -> bool:
+    try:
+        return isinstance(load_json(line), list)
+    except ValueError:
+        return False
+
+
+def parse_document(data: bytes, time_column: str) -> Iterator[Sheet]:
+    """Its records, numbered in order in place of lines."""
+    try:
+        records = _records(load_json(data), time_column) if data.strip() else []
+        texts = [_written(record, 0) for record in records]
+    except ValueError as error:
+        raise InputError(f'{error}. For one record a line, set `format = "jsonl"`.') from None
+    if all(isinstance(record, Pairs) for record in records) and senml.is_pack(records):
+        builder = SheetBuilder()
+        senml.add_pack(builder, range(len(records)), records, None)
+        yield builder.sheet(Cells.of(texts))
+        return
+    for start in range(0, len(texts), _RECORDS_A_SHEET):
+        yield parse_json_lines("\n".join([*texts[start : start + _RECORDS_A_SHEET], ""]).encode())
+
+
+def _records(value: Any, time_column: str) -> list[Any]:
+    if not isinstance(value, Pairs):
+        return value if isinstance(value, list) else [value]
+    lists = [item for _, item in value if type(item) is list and item and isinstance(item[0], Pairs)]
+    if len(lists) != 1 or (time_column in dict(value) and time_column not in dict(lists[0][0])):
+        return [value]
+    # What the wrapper says, such as the device, holds for each record that does not say otherwise.
+    shared = [(key, item) for key, item in value if not isinstance(item, list)]
+    return [
+        Pairs([*item, *(pair for pair in shared if pair[0] not in dict(item))])
+        if isinstance(item, Pairs)
+        else item
+        for item in lists[0]
+    ]
+
+
+def _written(value: Any, depth: int) -> str:
+    if isinstance(value, senml.Number):
+        return value
+    if not isinstance(value, list):
+        return json.dumps(value)
+    if depth > 2 * MAX_NESTING:
+        raise ValueError(TOO_DEEP)
+    if isinstance(value, Pairs):
+        return "{" + ",".join(f"{json.dumps(key)}:{_written(item, depth + 1)}" for key, item in value) + "}"
+    return "[" + ",".join(_written(item, depth + 1) for item in value) + "]"

@@ -1,0 +1,252 @@
+"""Finding the table in a text file: its separator, its header, and the rows around that which are no data."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, takewhile
+
+import pyarrow as pa
+
+from gapweave.config.sources import SourceConfig
+from gapweave.errors import InputError
+from gapweave.sources.limits import MAX_LINE_BYTES, TOO_MANY_FIELDS
+from gapweave.sources.numbers import marks_shown
+from gapweave.sources.rows import ALIGNED, Rows, split_by_place, split_widely
+from gapweave.sources.sheet import MAX_COLUMNS, Decimal, Heading, loose, respelled
+
+HEAD_LINES = 300
+TIME_NAME = re.compile(
+    r"time|date|stamp|epoch|zeit|datum|fecha|heure|\bhora|^#?(ts|t|dt|yy|yyyy|yr|year|when|utc)$|[a-z]_at$",
+    re.I,
+)
+_NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*(e[+-]?\d+)?", re.I)
+_DATE = re.compile(
+    r"\d{1,4}[-/.](\d\d?|[a-z]{3})[-/.]\d{1,4}|\d\d? [a-z]{3,9} \d{4}|[a-z]{3,9} \d\d?, \d{4}", re.I
+)
+_CLOCK = re.compile(r"\d\d?:\d\d.*|[ap]m", re.I)
+_SNIFFED_BYTES = 4_000
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    headings: list[Heading | None]  # None for a column of row names
+    decimal: Decimal
+    header: list[str] = field(default_factory=list)  # as written; empty if there is none
+    preamble: list[bytes] = field(
+        default_factory=list
+    )  # the rows before the data, skipped wherever they recur
+    time_at: int = 0
+    # Of an aligned table: the words in each column, and where its heading is if values keep under it.
+    words: list[int] = field(default_factory=list)
+    places: list[tuple[int, int]] | None = None
+
+
+def sniff_separator(head: bytes) -> str:
+    import clevercsv
+
+    # The last lines are the ones most surely past any titles.
+    lines = [line.rstrip(b"\r")[:_SNIFFED_BYTES] for line in head.split(b"\n") if line.strip()][-40:]
+    kept = max(sum(size <= _SNIFFED_BYTES for size in accumulate(map(len, reversed(lines)))), 3)
+    sample = b"\n".join(lines[-kept:]).decode(errors="replace").replace("\0", "")
+    dialect = clevercsv.Sniffer().sniff(sample, delimiters=[",", ";", "\t", "|", ALIGNED]) if sample else None
+    return (dialect and dialect.delimiter) or ","
+
+
+def find_layout(head: bytes, source: SourceConfig, fields: Collection[str] = ()) -> Layout | None:
+    """The layout of a table that starts with these UTF-8 lines; None if it has not begun.
+
+    A source without `time` takes the header that looks most like one, or numbers the columns.
+    """
+    head = b"\n".join(head.split(b"\n", HEAD_LINES)[:-1]) + b"\n"
+    separator = source.separator or sniff_separator(head)
+    split = Rows.split(head, separator)
+    numbers = [at for at in range(len(split)) if split.filled[at] and len(split.raw(at)) <= MAX_LINE_BYTES]
+    if numbers and split.filled[numbers[-1]] > MAX_COLUMNS and split.filled[numbers[0]] > MAX_COLUMNS:
+        raise InputError(f"{TOO_MANY_FIELDS}.")
+    rows, raws = [split.row(at)[: MAX_COLUMNS + 1] for at in numbers], [split.raw(at) for at in numbers]
+    is_data = [_is_data(row) for row in rows]
+    if not any(is_data) and len(rows) < HEAD_LINES // 10:
+        return None
+    widths = Counter(len(row) for row, data in zip(rows, is_data, strict=True) if data)
+    width = max(widths, key=lambda size: (widths[size], size), default=0)
+
+    at = _header_row(rows, raws, is_data, width, source, separator)
+    if at is None:
+        header, first = [], next((at for at, row in enumerate(rows) if is_data[at] and _fits(row, width)), 0)
+        under = []
+    else:
+        header, under = rows[at], list(takewhile(_describes_columns, rows[at + 1 : at + 6]))
+        first = at + 1 + len(under)
+        if b"\xef\xbf\xbd" not in raws[at] and "\ufffd" in "".join(header):
+            raise InputError('its header is not UTF-8. Set `encoding` in the source, such as "cp1251".')
+    data = [row for row, data in zip(rows[first:], is_data[first:], strict=True) if data]
+    names = source.names or header or [""] * max(map(len, data), default=0)
+    words: list[int] = []
+    if separator == ALIGNED:
+        header_text = "" if at is None or source.names else raws[at].decode(errors="replace")
+        names, words = _aligned_names(
+            names, header_text, next((row for row in data if len(row) == width), [])
+        )
+    row_names = bool(header) and not source.names and _has_row_names(names, data, sum(words))
+    names, words = [""] * row_names + names, [1] * (row_names and bool(words)) + words
+    if header and not source.names and separator != ALIGNED:
+        names += [""] * (split.count[numbers[at or 0]] + row_names - len(names))
+    headings = _headings(names, under, bool(header), source, fields)
+    spelled = [heading.name if heading else None for heading in headings]
+    _check_columns(source, spelled, separator)
+    times = [spelled.index(name) for name in source.time_columns if name in spelled]
+    places = None
+    if at is not None and words and not row_names:
+        full = [raw for raw, row in zip(raws[first:], rows[first:], strict=True) if len(row) == sum(words)]
+        places = _places(raws[at].decode(errors="replace"), names, words, full)
+    decimal = source.decimal or _decimal(data, times, separator)
+    return Layout(separator, headings, decimal, header, raws[:first], times[0] if times else 0, words, places)
+
+
+def _is_data(row: Sequence[str]) -> bool:
+    cells = [cell for cell in row if cell]
+    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
+    timed = any(map(_DATE.match, cells)) or any(len(number) > 9 for number in numbers)
+    return timed or 2 * len(numbers) >= len(cells)
+
+
+def _fits(row: Sequence[str], width: int) -> bool:
+    return not row[0].startswith("#") and (2 * len(row) > width or bool(_DATE.match(row[0])))
+
+
+def _describes_columns(row: Sequence[str]) -> bool:
+    """Whether a row under the header holds units, kinds of average or a rule."""
+    if any(_DATE.match(cell) or (_NUMBER.fullmatch(cell) and cell != "1") for cell in row):
+        return False
+    return (len(row) > 1 and not row[0][:1].isdigit()) or not any(map(str.isalnum, row[0]))
+
+
+def _header_row(
+    rows: list[list[str]],
+    raws: list[bytes],
+    is_data: list[bool],
+    width: int,
+    source: SourceConfig,
+    separator: str,
+) -> int | None:
+    wanted = {loose(name) for name in source.time_columns} if source.time else set()
+    ranks, data_before = {}, 0
+    for at, row in enumerate(rows):
+        cells = [*row, *split_widely(raws[at].decode(errors="replace"))] if separator == ALIGNED else row
+        dated = any(map(_DATE.match, row))
+        labels = [] if dated else [cell for cell in cells if not _NUMBER.fullmatch(cell)]
+        named = bool(wanted) and wanted <= {loose(label) for label in labels}
+        timely = any(map(TIME_NAME.search, labels)) and 2 * len(row) > width
+        if named or (data_before < 2 and 2 * len(row) > width and (timely or not is_data[at])):
+            misfit = abs(len(row) - width) if len(row) > width + 1 or separator == ALIGNED else 0
+            ranks[at] = (
+                named and 2 * len(row) > width,
+                timely,
+                named,
+                min(len(set(row) - {""}), width) - misfit,
+            )
+        data_before += is_data[at] and len(row) >= width > 2
+    best = max(ranks, key=lambda at: ranks[at], default=None)
+    if source.names and best is not None and not (ranks[best][1] or ranks[best][2]):
+        return best if not any(is_data[:best]) else None
+    return best
+
+
+def _aligned_names(names: list[str], header: str, row: list[str]) -> tuple[list[str], list[int]]:
+    """The names of an aligned table, and the words in each column: a date and its clock may share one."""
+    words: list[int] = []
+    for at, cell in enumerate(row):
+        if at and _CLOCK.fullmatch(cell) and (_DATE.match(row[at - 1]) or cell.isalpha()):
+            words[-1] += 1
+        else:
+            words.append(1)
+    if not any(names):
+        return [""] * len(words), words
+    wide = [name for name in split_widely(header) if name != "#"]
+    names = names[1:] if names[0] == "#" and len(names) > len(row) else names
+    for candidate in (wide, names) if len(wide) > 1 else (names,):
+        if len(candidate) == len(row):
+            return candidate, [1] * len(row)
+        if len(candidate) == len(words):
+            return candidate, words
+    names = wide if len(wide) > 1 and len(names) > len(row) > 0 and len(wide) >= len(words) else names
+    return names, [1] * len(names)
+
+
+def _places(
+    header: str, names: list[str], words: list[int], full_rows: list[bytes]
+) -> list[tuple[int, int]] | None:
+    places, end = [], 0
+    for name in names:
+        if (start := header.find(name, end)) < 0:
+            return None
+        places.append((start, end := start + len(name)))
+    for raw in full_rows[:30]:
+        cells = split_by_place(raw.decode(errors="replace"), places)
+        if cells is None or [len(cell.split()) for cell in cells] != words:
+            return None
+    # Lines with single spaces can line up by chance.
+    return places if any(b"  " in raw for raw in full_rows) else None
+
+
+def _has_row_names(names: list[str], data: list[list[str]], words: int) -> bool:
+    """Whether rows start with a cell that the header leaves out, as R and pandas can write them."""
+    longer = [row[0] for row in data if len(row) == (words or len(names)) + 1]
+    if 2 * len(longer) <= len(data) or len(set(longer)) < len(longer):
+        return False
+    is_time = _DATE.match(longer[0]) or (len(longer[0]) > 8 and _NUMBER.fullmatch(longer[0]))
+    return not (is_time and TIME_NAME.search(names[0]))
+
+
+def _headings(
+    names: list[str], under: list[list[str]], has_header: bool, source: SourceConfig, fields: Collection[str]
+) -> list[Heading | None]:
+    tidy = [
+        " ".join(unicodedata.normalize("NFC", name).split()) or f"column{at}"
+        for at, name in enumerate(names, 1)
+    ]
+    taken, seen = set(tidy), Counter[str]()
+    for at, name in enumerate(tidy):
+        seen[name] += 1
+        if seen[name] > 1:
+            while f"{name}_{seen[name]}" in taken:
+                seen[name] += 1
+            tidy[at] = f"{name}_{seen[name]}"
+    configured = [*key_columns(source), *source.ignore, *source.columns]
+    tidy = respelled(tidy, [*configured, *fields])
+    units = next((row for row in under if any(map(str.isalpha, "".join(row))) and len(row) <= len(tidy)), [])
+    units = units + [""] * (len(tidy) - len(units))
+    headings: list[Heading | None] = [
+        Heading(name, unit.strip("[]()") or None) for name, unit in zip(tidy, units, strict=True)
+    ]
+    if has_header and source.time and names and not names[0] and tidy[0] not in configured:
+        headings[0] = None
+    return headings
+
+
+def key_columns(source: SourceConfig) -> list[str]:
+    """The columns that say whose record it is, when, and of what."""
+    return [*source.time_columns, *filter(None, (source.entity, source.metric, source.value))]
+
+
+def _check_columns(source: SourceConfig, names: Sequence[str | None], separator: str) -> None:
+    needed = {"time": source.time_columns if source.time else [], "entity": [source.entity]}
+    for key, wanted in (needed | {"metric": [source.metric], "value": [source.value]}).items():
+        if absent := [name for name in wanted if name and name not in names]:
+            shown = ", ".join(repr(name[:40]) for name in names[:30] if name)
+            raise InputError(
+                f"it has no column {absent[0]!r}, which `{key}` names. Split at {separator!r}, its columns "
+                f"are {shown or 'none'}. Set `{key}`; or `names` if there is no header; or `separator` or "
+                "`encoding` if those columns look wrong."
+            )
+
+
+def _decimal(data: list[list[str]], times: list[int], separator: str) -> Decimal:
+    cells = {cell for row in data for at, cell in enumerate(row) if at not in times}
+    marks = marks_shown(pa.array(list(cells), pa.string()))
+    if len(marks) == 1 and separator not in marks:
+        return marks.pop()
+    return "either" if separator == ";" or len(marks) == 2 else "likely ."

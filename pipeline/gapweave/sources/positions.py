@@ -1,0 +1,156 @@
+"""How far each file has been read. A file is known by its content, so a new name does not make it new."""
+
+import os
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from gapweave.errors import InputError
+from gapweave.sources.pieces import PIECE_BYTES, Stream, open_stream
+
+EDGE_BYTES = 1_024
+_CHECKED_WHOLE = 8 << 20  # beyond this, a file that has only grown is checked at its two ends
+_REPLACED = "/"  # ends the key of a file whose name another has taken; no path can
+
+
+def stat_of(found: os.stat_result) -> list[int]:
+    return [found.st_ino, found.st_size, found.st_mtime_ns]
+
+
+@dataclass(frozen=True)
+class Position:
+    stat: list[int] | None = None  # inode, size and time of change when it was last read
+    done: bool = False  # that read reached the end
+    stored: int = 0  # bytes of the file as stored, for progress
+    offset: int = 0  # bytes of content taken
+    crc: int = 0  # of those
+    head: int = 0  # CRC of the first of them, up to EDGE_BYTES
+    edge: list[int] | None = None  # length and CRC of the last of them
+    line: int = 0  # lines taken, or rows of a format that has no lines
+    skip: int = 0  # records taken beyond that
+    whole: bool = False  # its format has no lines, so any change means reading it all again
+    # A last line with no line end: "held" for a final read, or "unreadable" in one, or else "taken".
+    tail: Literal["held", "unreadable", "taken"] | None = None
+    tail_mark: list[int] | None = None  # length and CRC of a tail that was taken
+    alias: str | None = None  # its name in the glob, if it was rotated out
+    gone: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value}
+
+    @property
+    def provisional(self) -> str | None:
+        return (self.tail_mark and f"{self.offset}-{self.crc}-{self.tail_mark[1]}") or None
+
+
+def crc_of(stream: Stream, start: int, size: int) -> int | None:
+    """The CRC of that much content, if there is so much."""
+    stream.seek(start)
+    crc = 0
+    while size and (block := stream.read(min(size, PIECE_BYTES))):
+        crc, size = zlib.crc32(block, crc), size - len(block)
+    return None if size else crc
+
+
+def continues(path: Path, stat: list[int], position: Position) -> bool:
+    """Whether the file starts with all that was taken."""
+    try:
+        with open_stream(path) as stream:
+            if crc_of(stream, 0, min(position.offset, EDGE_BYTES)) != position.head:
+                return False
+            if position.whole:
+                return crc_of(stream, 0, position.offset) == position.crc and not stream.read(1)
+            before = position.stat or [0, 0]
+            appended = stat == before or (stat[0] == before[0] and stat[1] > before[1])
+            if appended and position.edge and position.offset > _CHECKED_WHOLE:
+                return (
+                    crc_of(stream, position.offset - position.edge[0], position.edge[0]) == position.edge[1]
+                )
+            return crc_of(stream, 0, position.offset) == position.crc
+    except (OSError, InputError):
+        return False
+
+
+def reconcile(
+    folder: Path, files: Mapping[str, list[int]], known: Mapping[str, Position]
+) -> tuple[dict[str, Position], dict[str, list[int]]]:
+    """Positions under the names that their files now have, and the stat of each file to be read.
+
+    `files` is what the glob matched. A file that was rotated out of it is followed within its folder.
+    """
+    positions, files, lost = dict(known), dict(files), {}
+    for origin, position in known.items():
+        stat = files.get(origin) or (_stat(folder / origin) if position.alias and not position.gone else None)
+        if stat and (stat == position.stat or continues(folder / origin, stat, position)):
+            files[origin] = stat
+            positions[origin] = replace(position, gone=False) if position.gone else position
+        else:
+            lost[origin] = positions.pop(origin)
+    if not lost:
+        return positions, files
+
+    _adopt(
+        folder, {origin: stat for origin, stat in files.items() if origin not in positions}, lost, positions
+    )
+    for origin, position in list(lost.items()):
+        if not position.gone and not position.whole:
+            taken = {*files, *positions, origin}
+            siblings = {name: stat for name, stat in _siblings(folder, origin, position) if name not in taken}
+            for name in _adopt(folder, siblings, {origin: position}, positions):
+                positions[name] = replace(position, alias=position.alias or origin)
+                files[name] = siblings[name]
+                del lost[origin]
+    # Kept, in case a file turns up again under a name that the glob matches.
+    for origin, position in sorted(lost.items(), key=lambda item: not item[1].gone):
+        key = origin + _REPLACED if origin in files else origin
+        positions[key] = position if position.gone else replace(position, gone=True)
+    return positions, files
+
+
+def _adopt(
+    folder: Path, new: Mapping[str, list[int]], lost: dict[str, Position], positions: dict[str, Position]
+) -> list[str]:
+    """Hand each lost position to a new file that continues it, and name those files."""
+    by_head: dict[tuple[int, int], list[str]] = {}
+    for origin in sorted(lost, key=lambda origin: -lost[origin].offset) if new else ():
+        position = lost[origin]
+        start = (min(position.offset, EDGE_BYTES), position.head) if position.offset else position.tail_mark
+        if start:
+            by_head.setdefault((start[0], start[1]), []).append(origin)
+    sizes, adopted = sorted({size for size, _ in by_head}, reverse=True), []
+    for name, stat in new.items() if by_head else ():
+        try:
+            with open_stream(folder / name) as stream:
+                head = stream.read(sizes[0])
+        except (OSError, InputError):
+            continue
+        for origin in (
+            origin for size in sizes for origin in by_head.get((size, zlib.crc32(head[:size])), [])
+        ):
+            if origin in lost and continues(folder / name, stat, lost[origin]):
+                positions[name] = replace(lost.pop(origin), gone=False, alias=None)
+                adopted.append(name)
+                break
+    return adopted
+
+
+def _siblings(folder: Path, origin: str, position: Position) -> Iterable[tuple[str, list[int]]]:
+    """Files beside `origin` that rotation could have made of it: the same file, or its name with an ending."""
+    parent, name = os.path.split(position.alias or origin)
+    try:
+        entries = list(os.scandir(folder / parent))
+    except OSError:
+        return
+    for entry in entries:
+        related = entry.name.startswith(name) or (position.stat and entry.inode() == position.stat[0])
+        if related and entry.is_file() and (stat := _stat(Path(entry))):
+            yield Path(parent, entry.name).as_posix(), stat
+
+
+def _stat(path: Path) -> list[int] | None:
+    try:
+        return stat_of(path.stat())
+    except OSError:
+        return None

@@ -1,0 +1,84 @@
+"""Settling times with the help of other records: the order of day and month, and repeated hours."""
+
+from typing import Any
+
+import numpy as np
+
+from gapweave.config.sources import SourceConfig, parse_zone
+from gapweave.errors import InputError
+from gapweave.panel import Ints
+from gapweave.sources import zones
+from gapweave.sources.shape import Shaped
+from gapweave.sources.time_patterns import NEVER
+
+UNCLEAR_ORDER = (
+    "the day and the month cannot be told apart; set `time_format` in the source, such as "
+    '"%d/%m/%Y %H:%M" for day first or "%m/%d/%Y %H:%M" for month first'
+)
+
+
+def settle_order(shaped: Shaped, memory: dict[str, Any], refuse: bool) -> tuple[Ints, dict[int, str]]:
+    """The times, with dates such as 01/02/2024 in the order that the source's other dates prove."""
+    stamps = shaped.stamps
+    micros, rows = stamps.micros.copy(), stamps.doubtful
+    if rows is None or stamps.month_first is None:
+        return micros, {}
+    readings = {"day": micros[rows], "month": stamps.month_first}
+    day, month = readings["day"] != NEVER, readings["month"] != NEVER
+    proofs = {"day": np.count_nonzero(day & ~month), "month": np.count_nonzero(month & ~day)}
+    # A few dates against the rest are damage. More than that means that the order differs between files.
+    proven = next((order for order, count in proofs.items() if count > 0.9 * sum(proofs.values())), None)
+    order = memory.setdefault("order", proven) if proven else memory.get("order")
+    if order:
+        micros[rows] = readings[order]
+    unclear = rows[day & month & (readings["day"] != readings["month"])]
+    if order and (proven == order or not sum(proofs.values())):
+        return micros, {}
+    if not order:
+        unclear = rows[(day | month) & (readings["day"] != readings["month"])]
+    if refuse and len(unclear):
+        raise InputError(f"in {shaped.sheet.shown([int(unclear[0])])[0][:80]!r}, {UNCLEAR_ORDER}.")
+    return micros, dict.fromkeys(unclear.tolist(), UNCLEAR_ORDER)
+
+
+def to_utc(
+    micros: Ints, rows: Ints, shaped: Shaped, source: SourceConfig, memory: dict[str, Any], in_file: bool
+) -> dict[int, str]:
+    """Move these rows' times from the source's clock to UTC, and give the rows that cannot be."""
+    local = micros[rows]
+    before, after = zones.offsets(parse_zone(source.timezone), local)
+    micros[rows] = local - before
+    if len(repeated := (before > after).nonzero()[0]):
+        own = rows[repeated]
+        second = zones.second_passes(
+            local[repeated].tolist(),
+            [shaped.entities[code] for code in shaped.entity[own].tolist()],
+            _fields_of(shaped, own),
+            in_file and _is_newest_first(local[before == after], shaped.entity[rows[before == after]]),
+            memory.setdefault("repeated", {}),
+        )
+        micros[own[second]] = (local - after)[repeated[second]]
+    skipped = (before < after).nonzero()[0]
+    if not len(skipped):
+        return {}
+    minutes = int(before[skipped[0]]) // 60_000_000
+    offset = f"{'-' if minutes < 0 else '+'}{abs(minutes) // 60:02}:{abs(minutes) % 60:02}"
+    reason = (
+        f"clocks in {source.timezone} skip this time; if the logger keeps one offset all year, "
+        f'set `timezone = "{offset}"`'
+    )
+    return dict.fromkeys(rows[skipped].tolist(), reason)
+
+
+def _fields_of(shaped: Shaped, rows: Ints) -> list[list[str]]:
+    fields: list[list[str]] = [[] for _ in rows]
+    for column in shaped.sheet.columns:
+        for at in np.isin(rows, column.rows).nonzero()[0].tolist():
+            fields[at].append(column.name)
+    return fields
+
+
+def _is_newest_first(times: Ints, entity: np.ndarray) -> bool:
+    order = np.argsort(entity, kind="stable")
+    steps = np.sign(np.diff(times[order]))[np.diff(entity[order]) == 0]
+    return bool((steps if steps.any() else np.sign(np.diff(times))).sum() < 0)
