@@ -34,7 +34,7 @@ def silent(recent: Recent, field: int) -> Iterator[Finding]:
         # Where long gaps come and go, one more is no news at first.
         if limit and quiet[entity] >= max(limit, min(3 * among_peers.max(initial=0), _LONGEST_WAIT)):
             since = recent.time(recent.windows - quiet[entity])
-            usual = f"; it reported every {roughly(np.median(own) * recent.step)}" if len(own) else ""
+            usual = f"; the usual wait is {roughly(np.median(own) * recent.step)}" if len(own) else ""
             yield Finding(
                 entity, field, SILENT, since, f"No reading for {roughly(recent.end - since)}{usual}."
             )

@@ -1,4 +1,4 @@
-"""How far each series stands from what its neighbours predict: its entity's other fields, and other entities."""
+"""What a series' neighbours leave unexplained. They are its entity's other fields, and other entities."""
 
 import numpy as np
 
@@ -49,8 +49,7 @@ def _beside_own_fields(grid: Grid, bridged: Grid, sound: Mask) -> Grid:
 
 def _beside_like_states(remainder: Grid, values: Grid, sound: Mask) -> Grid:
     """Less what is left when other entities are in a like state, which no one linear relation covers."""
-    entities, fields, steps = values.shape
-    if entities < 3:
+    if len(values) < 3:
         return remainder
     centres = _states(values[sound.sum(axis=1) >= np.median(sound.sum(axis=1))])
     weight = sound.astype(np.float32)

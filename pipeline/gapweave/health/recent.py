@@ -67,7 +67,7 @@ def from_store(store: Store) -> Recent:
     end = (min(closed, last + step) if closed > first else last + step) // step * step
     windows = min(_span(state["entities"] * len(fields)), -((first - end) // step))
     start = end - windows * step
-    groups = Fused(store, start=start, end=end).groups(_columns(fields))
+    groups = Fused(store, start=start, end=end).groups(value_columns(fields))
     return _gather(groups, fields, start, step, windows, unnest("series", store.published() or {}))
 
 
@@ -78,8 +78,9 @@ def numeric_fields(table: pa.Table) -> list[str]:
     timed = "time" in names and pa.types.is_timestamp(table.schema.field("time").type)
     if not (fields and timed and "entity" in names):
         raise InputError(
-            f"This is not a fused table: it needs `entity`, a timestamp `time`, and `f` with `f{STATE}` for each "
-            f"field, and has {', '.join(names[:12]) or 'no columns'}. Pass a store, or what gapweave.read gives."
+            f"This is not a fused table: it needs `entity`, a timestamp `time`, and `f` with `f{STATE}` "
+            f"for each field, and has {', '.join(names[:12]) or 'no columns'}. "
+            "Pass a store, or what gapweave.read gives."
         )
     return fields
 
@@ -112,7 +113,7 @@ def from_table(table: pa.Table) -> Recent:
     last = _last_time(times, step)
     windows = min(span, (last - int(times.min())) // step + 1)
     start = last - (windows - 1) * step
-    rows = table.select(_columns(fields)).filter((times >= start) & (times <= last))
+    rows = table.select(value_columns(fields)).filter((times >= start) & (times <= last))
     return _gather([rows], fields, start, step, windows, _series_of(table, fields))
 
 
@@ -148,7 +149,18 @@ def _span(series: int) -> int:
     return min(max(_CELLS // max(series, 1), FEWEST_WINDOWS), MOST_WINDOWS)
 
 
-def _columns(fields: Sequence[Field]) -> list[str]:
+def observed_values(rows: pa.Table, fields: Sequence[Field]) -> Floats:
+    """Rows x fields of a fused table, with NaN in place of each fill."""
+    values = np.full((len(fields), len(rows)), np.nan)
+    have = set(rows.schema.names)
+    for column, field in zip(values, fields, strict=True):
+        if field.name in have:
+            seen = among(rows[field.name + STATE], OBSERVED_ONLY)
+            np.copyto(column, rows[field.name].to_numpy(), where=seen)
+    return values.T
+
+
+def value_columns(fields: Sequence[Field]) -> list[str]:
     return ["entity", "time", *(field.name + suffix for field in fields for suffix in ("", STATE))]
 
 

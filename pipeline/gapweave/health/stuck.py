@@ -85,8 +85,7 @@ def stuck(recent: Recent, field: int) -> Iterator[Finding]:
                 continue
             if len(set(earlier.value)) <= 2 or peers_allow(value) == np.inf:
                 continue
-            habit = f"it changed at least every {counted(np.sort(earlier.length)[-2], 'reading')}"
-            habit = habit.replace("at least every 1 reading", "with every reading")
+            habit = f"before, no value lasted more than {counted(earlier.length.max(), 'reading')}"
         elif _has_varied(earlier, value, recent.past.level[field, entity]) and count > max(
             peers_allow(value), 4 * earlier.length.max(initial=0)
         ):
@@ -94,8 +93,8 @@ def stuck(recent: Recent, field: int) -> Iterator[Finding]:
         else:
             continue
         since = recent.time(windows[-count])
-        detail = f"{amount(value)} for {counted(count, 'reading')} in a row ({roughly(recent.end - since)}); {habit}."
-        yield Finding(entity, field, STUCK, since, detail)
+        run = f"{counted(count, 'reading')} in a row ({roughly(recent.end - since)})"
+        yield Finding(entity, field, STUCK, since, f"Has read {amount(value)} for {run}; {habit}.")
 
 
 def _has_varied(earlier: _Runs, value: float, level: float) -> bool:

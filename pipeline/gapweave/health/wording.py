@@ -1,8 +1,11 @@
 """Numbers, times and durations as people read them."""
 
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from gapweave.config.base import SECOND
+from gapweave.health.finding import CONDITIONS
 
 _UNITS = (("day", 86_400), ("hour", 3_600), ("minute", 60), ("second", 1))
 
@@ -42,3 +45,24 @@ def percent(part: float, whole: float = 1) -> str:
     if 0.999 < share < 1:
         return ">99.9%"
     return f"{share:.1%}" if 0 < share < 0.1 or 0.99 < share < 1 else f"{share:.0%}"
+
+
+def listed(names: Sequence[str], most: int = 6) -> str:
+    """As in "a, b and c", cut short if there are many."""
+    shown = list(names) if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def ledger_in_words(records: Mapping[str, int]) -> str:
+    counts = "{merged:,} merged ({late:,} late), {duplicate:,} duplicate, {rejected:,} rejected".format(
+        **records
+    )
+    return f"{counted(records['read'], 'record')} read: {counts}"
+
+
+def health_in_words(health: Mapping[str, Any]) -> str:
+    counts = [f"{health[condition]:,} {condition}" for condition in CONDITIONS if health[condition]]
+    series = counted(health["series"], "series", "series")
+    if not counts:
+        return f"No fault found in {series}"
+    return f"{len(health['failing']):,} of {series} failing: {listed(counts)}"
