@@ -180,7 +180,7 @@ class Mailbox:
         self._last_heard = time.monotonic()
         self._last_probe = self._last_asked = -PATIENCE_S
         self._closing = False
-        self.new_session = False  # the broker had kept nothing for us
+        self._was_connected = False
 
     def open(self) -> None:
         properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
@@ -200,6 +200,13 @@ class Mailbox:
                 self._backlog = max(0, self._backlog - len(messages))
             self._changed.notify_all()
         return messages
+
+    def give_back(self) -> None:
+        """Return what was taken and not acknowledged, to be taken again."""
+        with self._changed:
+            taken, self._taken, self._backlog = self._taken, [], None
+            self._waiting.extendleft(reversed(taken))
+            self._waiting_bytes += sum(len(message.payload) for message in taken)
 
     def acknowledge(self) -> None:
         """Let the broker forget every message taken so far."""
@@ -247,7 +254,13 @@ class Mailbox:
     def _on_ready(self, session_kept: bool) -> None:
         with self._changed:
             self._link = _Link()
-            self.new_session |= not session_kept
+            if self._was_connected and not session_kept:
+                _log.warning(
+                    "%s has forgotten our session, so what was published in between is lost. "
+                    "Switch on its persistence.",
+                    self._connection.name,
+                )
+            self._was_connected = True
             self._probe()
 
     def _on_socket_close(self, *_: Any) -> None:
@@ -260,7 +273,8 @@ class Mailbox:
     ) -> None:
         if reasons[0].value != 1:
             self._connection.refusal = ConfigError(
-                f"{self._connection.name} did not grant `mqtt.topic` = {self._mqtt.topic!r} at QoS 1: {reasons[0]}."
+                f"{self._connection.name} did not grant `mqtt.topic` = {self._mqtt.topic!r} "
+                f"at QoS 1: {reasons[0]}."
             )
         with self._changed:
             if link := self._link:

@@ -15,12 +15,6 @@ from services.processes import eventually
 pytestmark = pytest.mark.skipif(not PROGRAM, reason="needs Mosquitto")
 
 
-@pytest.fixture
-def broker(tmp_path):
-    with Mosquitto(tmp_path / "broker") as running:
-        yield running
-
-
 def settings(broker, **more):
     return MqttConfig(port=broker.port, topic="plant/#", **more)
 
@@ -75,14 +69,13 @@ def test_only_what_was_not_acknowledged_comes_again(broker):
         assert drain(box) == []
 
 
-def test_an_old_message_id_never_acknowledges_a_new_message(broker):
+def test_an_old_message_id_never_acknowledges_a_new_message(broker, caplog):
     with mailbox(settings(broker)) as box:
         drain(box)
         send(broker, range(5))
         take(box, 5)
-        box.new_session = False
         broker.restart(forget=True)  # so it numbers its messages from 1 again
-        eventually(lambda: box.new_session and box.drained())
+        eventually(lambda: "forgotten" in caplog.text and box.drained())
         send(broker, range(5, 10))
         eventually(lambda: len(box._waiting) == 5)
         box.acknowledge()
