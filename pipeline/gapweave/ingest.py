@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from gapweave.config import Config
-from gapweave.errors import GapweaveError, StoreBusyError
+from gapweave.errors import ConfigError, InputError, StoreBusyError
 from gapweave.execution import Executor
 from gapweave.intake import Intake
 from gapweave.intake.refusals import once_one_is_good, unless_renamed
@@ -68,21 +68,19 @@ class Ingestion:
 
     def read_files(self, *, final: bool, following: bool, stopped: Callable[[], bool]) -> bool:
         """Take what is new in every file as one delivery. Says whether there was anything."""
-        state, errors, found = self.intake.state, [], False
-        total = None
+        errors, found, read = [], False, 0
+        total = 0 if following else self._bytes_pending()
         for name, source in self._files.items():
             try:
                 batches = self._batches(name, final, following)
                 while not stopped() and (records := next(batches, None)) is not None:
                     self._executor.step("read", partial(self._take, records))
                     found = True
-                    if not following:
-                        total = total or self._bytes_read() + self._bytes_pending()
-                        self._progress("read", self._bytes_read(), total)
-            except GapweaveError as error:
-                if isinstance(error, StoreBusyError):
-                    raise
+                    if total:
+                        self._progress("read", read + source.bytes_read, total)
+            except (ConfigError, InputError) as error:
                 errors.append(error)
+            read += source.bytes_read
         self.intake.hold_back([file for source in self._files.values() for file in source.held_back])
         # One broken source does not hold up a running fleet. On a new store, all wait until it is put right.
         if not stopped() and (not errors or self.store.live.state):
@@ -92,14 +90,9 @@ class Ingestion:
             raise errors[0]
         return found
 
-    def _bytes_read(self) -> int:
-        return sum(source.bytes_read for source in self._files.values())
-
     def _bytes_pending(self) -> int:
         positions = self.intake.state.positions
-        with suppress(GapweaveError):  # reading that source will report it
-            return sum(source.pending_bytes(positions.get(name, {})) for name, source in self._files.items())
-        return 0
+        return sum(source.pending_bytes(positions.get(name, {})) for name, source in self._files.items())
 
     def _batches(self, name: str, final: bool, following: bool) -> Iterator[Records]:
         state = self.intake.state
@@ -120,14 +113,22 @@ class Ingestion:
 
     def read_brokers(self) -> bool:
         """Take the messages that are waiting, each as a delivery of its own. Says whether there were any."""
-        batches = [records for broker in self._brokers() for records in broker.poll(_POLL_MESSAGES)]
-        for records in batches:
-            self._executor.step("read", partial(self.intake.take_deliveries, [(records, records.line)]))
-        return bool(batches)
+        found = False
+        for broker in self._brokers():
+            try:
+                for records in broker.poll(_POLL_MESSAGES):
+                    self._executor.step(
+                        "read", partial(self.intake.take_deliveries, [(records, records.line)])
+                    )
+                    found = True
+            except BaseException:
+                broker.give_back()  # or a later commit would acknowledge what was never taken
+                raise
+        return found
 
     def drain_brokers(self, stopped: Callable[[], bool]) -> bool:
-        found = False
-        while not stopped() and not all([broker.drained() for broker in self._brokers()]):  # noqa: C419
+        found, waiting = False, self._brokers()
+        while not stopped() and (waiting := [broker for broker in waiting if not broker.drained()]):
             if self.read_brokers():
                 found = True
                 self.commit()
@@ -157,7 +158,7 @@ class Ingestion:
         return self._live.spans(state, self.intake.readings.view(), state.frontier)
 
     def close_windows(self) -> list[pa.Table]:
-        """Pass the windows that have closed through the live pass, and give their rows. Nothing is committed."""
+        """The live rows of the windows that have closed. Nothing is committed."""
         return [self._advance(span, span.rows()) for span in self._due_spans()]
 
     def _advance(self, span: Span, merged: Rows) -> pa.Table:

@@ -81,13 +81,13 @@ class Pipeline:
                 self.close()
 
     def close(self) -> None:
-        """Commit all that was pushed, and free the store. If the commit fails, this can be called again."""
+        """Commit all that was pushed, and free the store."""
         self._timers.close()
         with self._mutex:
             if session := self._session:
-                session.commit()
                 self._session = None
-                self._held.close()
+                with self._held:
+                    session.commit()
                 session.pushes.require_a_good_record()
 
     def push(self, records: Any, source: str | None = None) -> pa.Table:

@@ -136,7 +136,7 @@ class LivePass:
         )
 
     def _renumbered(self, panel: Panel) -> Panel:
-        """Number entities and fields by the row that first has them, which no cutting of the input changes."""
+        """Number entities and fields by the row that first has them, whatever the cutting of the input."""
         if any(name not in self._entities for name in panel.entities):
             for code in np.argsort(np.unique(panel.entity, return_index=True)[1]).tolist():
                 self._entities.setdefault(panel.entities[code], len(self._entities))

@@ -10,7 +10,7 @@ log = logging.getLogger("gapweave")
 
 @contextmanager
 def every(seconds: float, work: Callable[[], object], name: str, *, at_once: bool = False) -> Iterator[None]:
-    """Do `work` on a thread, `seconds` after each time it ends. A failure is logged, and it is tried again."""
+    """Do `work` on a thread, `seconds` after each time it ends. A failure is logged, and tried again."""
     stop = threading.Event()
 
     def repeat() -> None:

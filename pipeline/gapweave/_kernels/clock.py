@@ -82,7 +82,7 @@ def _end_delivery(streams: Ints, fleet: Ints, speakers: Ints, rules: Rules) -> i
         steps = max(streams[speakers[0], STEPS], streams[speakers[1], STEPS])
         for s in speakers[:count]:
             unheard = steps - (streams[s, TOP] // window - streams[s, FIRST] // window)
-            if unheard > 1:
+            if unheard > 0:
                 streams[s, HEARD_IN] -= unheard
                 gained += 2
     fleet[SPEAKERS] = 0

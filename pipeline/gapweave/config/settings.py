@@ -14,9 +14,13 @@ from gapweave.config.sources import FieldConfig, SourceConfig
 PositiveDuration = Annotated[Duration, Field(gt=0)]
 
 
+def _pattern(source: SourceConfig) -> str:
+    return next(iter(source.paths), "")
+
+
 def _name_for(source: SourceConfig) -> str:
     """The last part of the path that has no wildcard: `roof` for "roof.csv", `raw` for "raw/*.csv"."""
-    parts = [part.partition(".")[0] for part in Path(source.path or "").parts if not set(part) & set("*?[/")]
+    parts = [part.partition(".")[0] for part in Path(_pattern(source)).parts if not set(part) & set("*?[/")]
     return source.name or next(filter(None, reversed(parts)), "source")
 
 
@@ -42,7 +46,7 @@ class Config(Section):
         defaults = [_name_for(source) for source in sources]
         named = [
             source.model_copy(
-                update={"name": source.name or (defaults.count(name) > 1 and source.path) or name}
+                update={"name": source.name or (defaults.count(name) > 1 and _pattern(source)) or name}
             )
             for source, name in zip(sources, defaults, strict=True)
         ]

@@ -123,8 +123,9 @@ class Intake:
         known = self._clock.entities
         if len(known) + len(entities) > MAX_ENTITIES and len(known.union(entities)) > MAX_ENTITIES:
             raise InputError(
-                f"{records.origin} takes the store past the limit of {MAX_ENTITIES:,} entities, with names such "
-                f"as {entities[-1]!r}. Check that `entity` in source {records.source!r} names the right column."
+                f"{records.origin} takes the store past the limit of {MAX_ENTITIES:,} entities, "
+                f"with names such as {entities[-1]!r}. "
+                f"Check that `entity` in source {records.source!r} names the right column."
             )
         return self._clock.streams(records.source, entities)
 
@@ -186,7 +187,7 @@ class Intake:
         accepted[source] = accepted.get(source, 0) + sum(counts) - counts[_REJECTED]
 
     def commit(self) -> bool:
-        """Make all that was taken durable, and say whether there was anything. If this fails it can be called again."""
+        """Make all that was taken durable, and say whether there was anything. It can be retried."""
         if not self._unsaved:
             return False
         state, snapshots = self.state, self._store.snapshots

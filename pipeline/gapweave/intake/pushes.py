@@ -1,4 +1,4 @@
-"""Pushed records into the intake. Small pushes wait for each other, because decoding has a fixed cost for each call."""
+"""Pushed records into the intake. Small pushes wait for each other, to share the cost of a call."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping

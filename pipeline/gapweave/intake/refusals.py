@@ -15,7 +15,7 @@ _MOST_HELD = 1_000_000
 
 
 def once_one_is_good(batches: Iterable[Records], tolerated: int) -> Iterator[Records]:
-    """A new source's batches, held until a record is accepted. More than `tolerated` rejects alone are an error."""
+    """A new source's batches, held until one has a good record. If none has, `tolerated` rejects may wait."""
     held: list[Records] = []
     batches = iter(batches)
     for records in batches:
@@ -26,8 +26,10 @@ def once_one_is_good(batches: Iterable[Records], tolerated: int) -> Iterator[Rec
             return
         if sum(map(len, held)) > _MOST_HELD:
             break
-    if sum(map(len, held)) > tolerated:
+    if (count := sum(map(len, held))) > tolerated:
         raise only_rejects(held, "Nothing of it was stored, so correct the config and run again.")
+    if not count:
+        yield from held
 
 
 def only_rejects(batches: list[Records], outcome: str) -> InputError:
@@ -41,7 +43,7 @@ def only_rejects(batches: list[Records], outcome: str) -> InputError:
     )
     place = f"{records.origin}, line {records.line[first['row']]}"
     return InputError(
-        f"Source {records.source!r} gave nothing but rejects. {count:,} of {sum(map(len, batches)):,} records: "
+        f"Source {records.source!r} gave nothing but rejects. {count:,} of {sum(map(len, batches)):,}: "
         f"{one_line(reason)} (first at {one_line(place)}: {(first['text'] or '')[:200]!r}). {outcome}"
     )
 
@@ -55,7 +57,8 @@ def unless_renamed(batches: Iterable[Records], readings: View, former: frozenset
     for records in batches:
         if old := read_by.get(records.origin):
             raise ConfigError(
-                f"{one_line(records.origin)} is in the store already, from the source {old!r}. Reading it as "
-                f"{records.source!r} would count it twice: give that source name = {old!r}, or use a new store."
+                f"{one_line(records.origin)} is in the store already, from the source {old!r}. "
+                f"Reading it as {records.source!r} would count it twice: "
+                f"give that source name = {old!r}, or use a new store."
             )
         yield records

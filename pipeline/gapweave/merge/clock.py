@@ -72,7 +72,7 @@ class EventClock:
         self._fleet[FOREMOST] = times.max(initial=self._fleet[FOREMOST])
 
     def wait(self, idle: int) -> None:
-        """Nothing has come for `idle` µs of wall time: let that much event time pass, up to the last record."""
+        """Nothing has come for `idle` µs of wall time: let event time pass too, up to the last record."""
         window, lateness, _ = self._rules
         foremost = int(self._fleet[FOREMOST])
         if foremost == NEVER or idle < window + lateness:

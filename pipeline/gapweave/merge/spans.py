@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -38,4 +39,4 @@ class Occupancy:
         pieces = max(-(-total // budget), 1)
         first = np.flatnonzero(np.diff(before * pieces // max(total, 1))) + 1
         edges = [start, *self.starts[low + first].tolist(), end]
-        return list(zip(edges[:-1], edges[1:], strict=True))
+        return list(pairwise(edges))

@@ -129,7 +129,7 @@ class _Totals:
         return self._totals[name]
 
     def _order(self, time: Ints, columns: dict[str, pa.ChunkedArray]) -> Floats:
-        """Time first. Ties go by source before arrival, which between sources depends on how runs were cut."""
+        """By time, source and arrival. Arrival between sources would depend on how runs were cut."""
         source, names = codes_of(columns["_source"])
         ranks = np.searchsorted(sorted(self._merge.sources), names.to_pylist())
         tie = ranks[source] * _ARRIVALS + micros(columns["_arrival"])

@@ -19,6 +19,7 @@ from gapweave.store.parts import Part, View
 
 _WRITER = "gapweave"
 _LOG_DAYS = 2
+_RETRIES = 3
 _SETTINGS = {
     # The log holds the writer's state, so `tidy` alone decides when old entries may go.
     "delta.enableExpiredLogCleanup": "false",
@@ -97,19 +98,32 @@ class Table:
             app_transactions=[Transaction(_WRITER, sequence)],
         )
         with self._reporting():
-            delta = self._widened(plain(schema))
-            # Delta refuses a writer that is racing this one, but not one that has already won.
-            if writing and (delta.transaction_version(_WRITER) or 0) != self._sequence:
-                raise CommitFailedError
-            delta.create_write_transaction(
-                actions, "append", delta.schema(), commit_properties=properties if writing else None
-            )
+            delta = self._land(plain(schema), actions, properties if writing else None)
             if writing:
                 self.state, self._sequence, self._state_time = orjson.loads(saved), sequence, now / 1000
             gone = {part.name for part in removed}
             if self._parts is not None:
                 self._parts = [part for part in self._parts if part.name not in gone] + list(added)
             delta.update_incremental()
+
+    def _land(
+        self, schema: pa.Schema, actions: list[AddAction | RemoveAction], writer: CommitProperties | None
+    ) -> DeltaTable:
+        retries = _RETRIES if writer else 0
+        while True:
+            try:
+                delta = self._widened(schema)
+                # Delta refuses a writer that is racing this one, but not one that has already won.
+                if writer and (delta.transaction_version(_WRITER) or 0) != self._sequence:
+                    raise CommitFailedError
+                delta.create_write_transaction(actions, "append", delta.schema(), commit_properties=writer)
+                return delta
+            except CommitFailedError:
+                if not retries or self._delta is None:
+                    raise
+                # The conflict may be with maintenance, which leaves the writer's sequence as it was.
+                retries, self._parts = retries - 1, None
+                self._delta.update_incremental()
 
     def _widened(self, schema: pa.Schema) -> DeltaTable:
         if self._delta is None:
@@ -135,7 +149,7 @@ class Table:
             yield
         except CommitFailedError as error:
             raise StoreBusyError(
-                f"Could not commit to {self.folder.location}: {error or 'another process has written to it'}. "
+                f"Could not commit to {self.folder.location}: {str(error) or 'another writer came first'}. "
                 "Only one ingest and one recluster may run on a store at a time."
             ) from error
         except DeltaError as error:

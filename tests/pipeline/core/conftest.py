@@ -28,7 +28,7 @@ def pipeline(tmp_path, clock):
         defaults = {
             "store": f"store{next(numbers)}",
             "window": "1m",
-            "sources": [{"name": "s", "entity": "entity"}],
+            "sources": [{"name": "s", "time": "time", "entity": "entity"}],
         }
         return gw.Pipeline(parse_config(defaults | settings, tmp_path), clock=clock)
 
