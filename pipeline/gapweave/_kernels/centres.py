@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gapweave._kernels.jit import exact_kernel
+from gapweave._kernels.jit import exact_kernel, kernel
 from gapweave._kernels.lanes import (
     EVERY_LANE,
     WIDTH,
@@ -22,6 +22,7 @@ from gapweave.panel import Floats, Ints
 
 _BLOCK = 1024
 _ROUNDING = 1 + 1e-9
+LARGEST = 1e100  # squares of larger values could overflow when summed
 OFFSETS, COUNTS = 0, 1  # a tally is (offsets from the centres, observed cells) x centres x fields
 NEAREST, SECOND = 0, 1  # bounds are rows x (at least the distance to its centre, at most that to any other)
 
@@ -136,3 +137,60 @@ def absorb(centres: Floats, weights: Floats, tally: Floats, memory: float) -> Fl
             square += step * step if step == step else 0.0
         shifts[centre] = np.sqrt(square)
     return shifts
+
+
+@kernel
+def survey(bounds: Floats, limit: float) -> tuple[int, float]:
+    """How many rows' squared distances to their centres exceed `limit`, and their sum when clipped to it."""
+    far, clipped = 0, 0.0
+    for row in range(len(bounds)):
+        cost = bounds[row, NEAREST] * bounds[row, NEAREST]
+        far += cost > limit
+        clipped += cost if cost < limit else limit
+    return far, clipped
+
+
+@kernel
+def too_large(values: Floats) -> bool:
+    found = False
+    for index in range(len(values)):
+        found |= abs(values[index]) > LARGEST
+    return found
+
+
+@kernel
+def nearest_one(packed: bytes, centres: Floats) -> int:
+    """The nearest centre to one row of packed floats, or -1 for a tie or a value that is too large."""
+    row = np.frombuffer(packed, np.float64)
+    label, best, tied = 0, np.inf, False
+    for centre in range(len(centres)):
+        square = 0.0
+        for field in range(len(row)):
+            step = row[field] - centres[centre, field]
+            square += step * step if step == step else 0.0
+        if square <= best:
+            label, best, tied = centre, square, square == best
+    return -1 if tied or too_large(row) else label
+
+
+@kernel
+def absorb_one(packed: bytes, centres: Floats, weights: Floats, memory: float) -> float:
+    """Learn one row, and return its squared distance to its centre.
+
+    Returns -1 and changes nothing if `nearest_one` does, or if that centre has never seen one of the fields.
+    """
+    row, centre = np.frombuffer(packed, np.float64), nearest_one(packed, centres)
+    unseen = centre < 0
+    for field in range(len(row)):
+        unseen |= (weights[centre, field] == 0) & (row[field] == row[field])
+    if unseen:
+        return -1.0
+    square = 0.0
+    for field in range(len(row)):
+        step = row[field] - centres[centre, field]
+        if step == step:
+            weight = weights[centre, field] + 1
+            centres[centre, field] += step / weight
+            weights[centre, field] = min(weight, memory)
+            square += step * step
+    return square

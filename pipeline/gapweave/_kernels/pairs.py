@@ -1,9 +1,21 @@
-"""Loops over every pair of rows: distance tables and silhouettes."""
+"""Loops over every pair of rows: distance tables, silhouettes and fills from neighbours."""
 
 import numpy as np
 
 from gapweave._kernels.jit import exact_kernel
-from gapweave._kernels.lanes import WIDTH, below, spread, sqrt, store, where
+from gapweave._kernels.lanes import (
+    WIDTH,
+    at_most,
+    below,
+    helper,
+    load,
+    multiply_add,
+    observed,
+    spread,
+    sqrt,
+    store,
+    where,
+)
 from gapweave._kernels.tiles import distances, overlap
 from gapweave.panel import Floats, Ints
 
@@ -39,3 +51,49 @@ def cluster_distances(tiles: Floats, members: Floats, starts: Ints, gappy: bool)
             store(summed, sums, 0, cluster, tile)
             store(pairs, sums, 1, cluster, tile)
     return sums
+
+
+@helper
+def _best_donor(
+    donors: Floats, field: int, scores: Floats, shared: Floats, needed: int, found: Floats
+) -> float:
+    """The value of `field` in the nearest donor that has it and shares `needed` fields with the row, or NaN."""
+    best, values = spread(np.inf), spread(np.nan)
+    for tile in range(len(donors)):
+        score, offered = load(scores, tile), load(donors, tile, field)
+        better = below(score, best) & observed(offered) & at_most(needed, load(shared, tile))
+        best, values = where(better, score, best), where(better, offered, values)
+    store(best, found, 0)
+    store(values, found, 1)
+    winner = 0
+    for lane in range(WIDTH):
+        winner = lane if found[0, lane] < found[0, winner] else winner
+    return found[1, winner]  # type: ignore[no-any-return]
+
+
+@exact_kernel
+def borrow(rows: Floats, donors: Floats) -> None:
+    """Fill each gap in `rows` from the nearest row in the tiles `donors` that has the field.
+
+    Donors that share more than half of the row's fields come first, since few fields can agree by chance.
+    """
+    scores, shared = np.empty((len(donors), WIDTH)), np.empty((len(donors), WIDTH))
+    found, fields = np.empty((2, WIDTH)), np.empty(rows.shape[1], np.int64)
+    for row in range(len(rows)):
+        seen = 0
+        for field in range(rows.shape[1]):
+            fields[seen] = field
+            seen += not np.isnan(rows[row, field])
+        for tile in range(len(donors)):
+            squares, count = spread(0.0), spread(0.0)
+            for place in range(seen):
+                step = load(donors, tile, fields[place]) - rows[row, fields[place]]
+                count = count + where(observed(step), 1.0, 0.0)
+                step = where(observed(step), step, 0.0)
+                squares = multiply_add(step, step, squares)
+            store(squares / count, scores, tile)
+            store(count, shared, tile)
+        for field in range(rows.shape[1]):
+            for needed in (seen // 2 + 1, 1):
+                if np.isnan(rows[row, field]):
+                    rows[row, field] = _best_donor(donors, field, scores, shared, needed, found)

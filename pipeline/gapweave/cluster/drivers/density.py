@@ -61,6 +61,7 @@ class DensityFit(NamedTuple):
     core: Mask
     tree: Tree
     eps: float
+    min_samples: int
 
     def predict(self, rows: Floats, touched: Ints = _NOT_TOUCHED) -> Ints:
         return label_by_cores(rows, self.tree, np.where(self.core, self.labels, NOISE), self.eps, touched)
@@ -81,4 +82,4 @@ def dbscan(rows: Floats, eps: float, min_samples: int) -> DensityFit:
     labels = np.where(core, numbers[roots], NOISE)
     near_others = np.flatnonzero(~core & (counts > 1))
     labels[near_others] = label_by_cores(rows[near_others], tree, labels, eps)
-    return DensityFit(labels, core, tree, eps)
+    return DensityFit(labels, core, tree, eps, min_samples)

@@ -20,7 +20,7 @@ class Assignment:
     def __init__(self, rows: Floats, clusters: int) -> None:
         self.rows = frozen(rows)
         self.labels: Ints = np.empty(len(rows), np.int64)
-        self._bounds = np.empty((len(rows), 2))
+        self.bounds = np.empty((len(rows), 2))
         self._shards = shards(len(rows), rows.shape[1] * (clusters + _ROW_OVERHEAD))
 
     def update(
@@ -30,7 +30,7 @@ class Assignment:
 
         def work(part: slice) -> tuple[int, Floats]:
             moves = np.zeros((2 if tally else 0, *centres.shape))
-            labels, bounds = self.labels[part], self._bounds[part]
+            labels, bounds = self.labels[part], self.bounds[part]
             return assign(self.rows[part], centres, favourite, shifts, labels, bounds, moves), moves
 
         (changed, moves), *others = thread_map(work, self._shards)
@@ -42,11 +42,11 @@ class Assignment:
     @property
     def costs(self) -> Floats:
         """Each row's squared distance to its centre, after a fresh update."""
-        return self._bounds[:, NEAREST] ** 2
+        return self.bounds[:, NEAREST] ** 2
 
     @property
     def second_costs(self) -> Floats:
-        return self._bounds[:, SECOND] ** 2
+        return self.bounds[:, SECOND] ** 2
 
 
 class KMeansFit(NamedTuple):

@@ -1,5 +1,6 @@
 """Mini-batch K-Means with gaps (after Sculley, 2010)."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from gapweave._kernels.centres import absorb
 from gapweave.cluster.drivers.lloyd import Assignment, heaviest, nearest_centres
-from gapweave.cluster.drivers.rows import cover_fields
+from gapweave.cluster.drivers.rows import cover_fields, widened
 from gapweave.cluster.drivers.starts import fit_kmeans
 from gapweave.panel import Arrays, Floats, Ints
 
@@ -38,7 +39,7 @@ class MiniBatchState:
 
     def add_fields(self, count: int) -> None:
         """Append fields, which count for nothing until they are observed."""
-        self.centres = np.pad(self.centres, ((0, 0), (0, count)), constant_values=np.nan)
+        self.centres = widened(self.centres, count)
         self.weights = np.pad(self.weights, ((0, 0), (0, count)))
 
     def predict(self, rows: Floats) -> Ints:
@@ -47,10 +48,16 @@ class MiniBatchState:
 
     def learn(self, rows: Floats) -> Ints:
         """Move the centres towards a batch, and return what `predict` now gives for it."""
-        if np.isnan(self.centres[0]).any():
+        return self.absorb(*self.assign(rows))
+
+    def assign(self, rows: Floats) -> tuple[Assignment, Floats]:
+        """The first half of `learn`. A field seen for the first time starts at the batch's mean."""
+        if math.isnan(sum(self.centres[0].tolist())):
             self.centres = cover_fields(self.centres, rows)
         assignment = Assignment(rows, len(self.centres))
-        _, tally = assignment.update(self.centres)
+        return assignment, assignment.update(self.centres)[1]
+
+    def absorb(self, assignment: Assignment, tally: Floats) -> Ints:
         shifts = absorb(self.centres, self.weights, tally, float(self.memory))
         assignment.update(self.centres, shifts, favourite=heaviest(self.weights), tally=False)
         return assignment.labels

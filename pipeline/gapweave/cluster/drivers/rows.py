@@ -63,3 +63,8 @@ def cover_fields(centres: Floats, rows: Floats) -> Floats:
         known = covered[:, fields]
         covered[:, fields] = np.where(np.isnan(known), field_means(rows[:, fields]), known)
     return covered
+
+
+def widened(rows: Floats, count: int) -> Floats:
+    """With `count` more fields, all gaps."""
+    return np.pad(rows, ((0, 0), (0, count)), constant_values=np.nan)

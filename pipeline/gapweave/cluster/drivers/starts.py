@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gapweave._kernels.lanes import WIDTH
 from gapweave._kernels.pairs import squared_distances
 from gapweave.cluster.drivers.lloyd import KMeansFit, lloyd, nearest_centres
 from gapweave.cluster.drivers.rows import cover_fields, field_means, frozen, sample, tiled, with_data
@@ -15,7 +16,7 @@ _FAILED_SWAPS = 3
 
 def distance_table(tiles: Floats, count: int, points: Floats) -> Floats:
     """Squared distances over observed cells, as points x the `count` rows in `tiles`."""
-    return squared_distances(tiles, frozen(points)).reshape(len(points), -1)[:, :count]
+    return squared_distances(tiles, frozen(points)).reshape(len(points), len(tiles) * WIDTH)[:, :count]
 
 
 def start_centres(rows: Floats, k: int, seed: int | np.random.Generator | None = 0) -> Floats:

@@ -1,0 +1,82 @@
+"""Hierarchical clustering."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.cluster import hierarchy
+
+from gapweave.cluster.base import Clusterer
+from gapweave.cluster.drivers.donors import completed
+from gapweave.cluster.drivers.hierarchy import summarise
+from gapweave.cluster.inputs import require, require_choice, require_count, require_number
+from gapweave.panel import Floats, Ints
+
+_MOST_LEAVES = 30_000  # their distances take 7 GB
+
+
+class Agglomerative(Clusterer):
+    """Bottom-up clustering by SciPy's linkage, with gaps filled from neighbours.
+
+    `linkage_matrix_` is SciPy's, over the rows in `leaves_`. Those are all the rows, or past `max_leaves` a
+    summary of them; `leaf_of_` gives each row's leaf. The tree is cut at `n_clusters`, or with
+    `n_clusters=None` at `distance_threshold`.
+
+    >>> model = Agglomerative(2, linkage="single").fit([[0, 0], [0, 1], [9, 9], [9, None]])
+    >>> model.labels_.tolist(), model.cut(3).tolist()
+    ([0, 0, 1, 1], [0, 1, 2, 2])
+    """
+
+    def __init__(
+        self,
+        n_clusters: int | None = 2,
+        linkage: str = "ward",
+        *,
+        distance_threshold: float | None = None,
+        max_leaves: int = 5000,
+        seed: int | None = 0,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.linkage = linkage
+        self.distance_threshold = distance_threshold
+        self.max_leaves = max_leaves
+        self.seed = seed
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        self._check_parameters()
+        table = self._training_table(X, self.n_clusters or 1)
+        rows = completed(table.rows, table.rows)
+        if len(rows) > self.max_leaves:
+            self.leaves_, self.leaf_of_ = summarise(rows, self.max_leaves, np.random.default_rng(self.seed))
+        else:
+            self.leaves_, self.leaf_of_ = rows.copy(), np.arange(len(rows))
+        merges: Floats = hierarchy.linkage(self.leaves_, self.linkage) if len(rows) > 1 else np.empty((0, 4))
+        if self.linkage == "ward":
+            merges[:, 2] *= np.sqrt(len(rows) / len(self.leaves_))  # as if every row had been merged
+        self.linkage_matrix_ = merges
+        self.n_clusters_ = self.n_clusters or int((merges[:, 2] >= self.distance_threshold).sum()) + 1
+        self._adopt_fields(table)
+        self.labels_ = self.cut(self.n_clusters_)
+        return self
+
+    def cut(self, n_clusters: int) -> Ints:
+        """Labels for another number of clusters from the same tree, numbered by their first rows."""
+        self._require_fitted()
+        leaves = len(self.leaves_)
+        require_count("n_clusters", n_clusters)
+        require(n_clusters <= leaves, "n_clusters", n_clusters, f"at most the number of leaves, {leaves}")
+        # Cut by the order of the merges, since equal heights would give too few clusters.
+        tops = np.arange(2 * leaves - 1)
+        for merge in reversed(range(leaves - n_clusters)):
+            tops[self.linkage_matrix_[merge, :2].astype(np.int64)] = tops[leaves + merge]
+        _, firsts, labels = np.unique(tops[self.leaf_of_], return_index=True, return_inverse=True)
+        return np.argsort(np.argsort(firsts))[labels]
+
+    def _check_parameters(self) -> None:
+        require_choice("linkage", self.linkage, ["single", "complete", "average", "ward"])
+        if self.distance_threshold is None:
+            require_count("n_clusters", self.n_clusters)
+        else:
+            require_number("distance_threshold", self.distance_threshold, 0, or_equal=True)
+            require(self.n_clusters is None, "n_clusters", self.n_clusters, "None with a distance_threshold")
+        require_count("max_leaves", self.max_leaves, max(self.n_clusters or 0, 2))
+        require(self.max_leaves <= _MOST_LEAVES, "max_leaves", self.max_leaves, f"at most {_MOST_LEAVES}")

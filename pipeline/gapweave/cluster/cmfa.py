@@ -1,0 +1,54 @@
+"""OCS with an annealed start."""
+
+from typing import Any, Literal
+
+from gapweave.cluster.drivers.annealing import Schedule
+from gapweave.cluster.drivers.gaussian import SHRINKAGE
+from gapweave.cluster.inputs import require, require_count, require_number
+from gapweave.cluster.ocs import OCS
+
+
+class CMFA(OCS):
+    """Continuous mean-field annealing (Lee, 2017): OCS's energy, with a better chance at its lowest minimum.
+
+    Memberships are sampled by Metropolis while the temperature falls, as `schedule` sets out. OCS steps finish
+    the fit, from the annealed centres or from the start, whichever has the lower energy.
+
+    >>> rows = [[0, 0], [0, 1], [9, 9], [9, None]]
+    >>> model = CMFA(2, schedule=Schedule(cooling=0.8)).fit(rows)
+    >>> model.transform([[None, 9]]).round(2).tolist()
+    [[9.0, 9.0]]
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        m: float = 2.0,
+        covariance: Literal["none", "full"] = "none",
+        *,
+        init: Any = "k-means++",
+        schedule: Schedule | None = None,
+        max_iter: int = 300,
+        tol: float = 1e-8,
+        shrinkage: float = SHRINKAGE,
+        seed: int | None = 0,
+        random_state: Any = None,
+    ) -> None:
+        super().__init__(
+            n_clusters, m, covariance, init=init, max_iter=max_iter, tol=tol, shrinkage=shrinkage
+        )
+        self.schedule = schedule
+        self.seed = seed
+        self.random_state = random_state
+
+    def _schedule(self) -> Schedule:
+        schedule = Schedule() if self.schedule is None else self.schedule
+        require(isinstance(schedule, Schedule), "schedule", schedule, "a gapweave.cluster.cmfa.Schedule")
+        require_number("end_temperature", schedule.end_temperature, 0)
+        require_number(
+            "start_temperature", schedule.start_temperature, schedule.end_temperature, or_equal=True
+        )
+        require_number("cooling", schedule.cooling, 0, 1)
+        require_count("chain_length", schedule.chain_length)
+        require_count("sample_size", schedule.sample_size)
+        return schedule

@@ -1,0 +1,158 @@
+"""What users pass, as float rows with NaN for every kind of gap."""
+
+import math
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from sklearn.utils import check_array
+
+from gapweave._kernels.centres import LARGEST, too_large
+from gapweave.cluster.drivers.rows import frozen
+from gapweave.errors import InputError
+from gapweave.frames import is_frame, library_of
+from gapweave.panel import Floats
+
+Record = Mapping[Any, Any]
+_NUMERIC = (
+    pa.types.is_floating,
+    pa.types.is_integer,
+    pa.types.is_boolean,
+    pa.types.is_decimal,
+    pa.types.is_null,
+)
+
+
+class Table(NamedTuple):
+    rows: Floats  # read-only, C order, and perhaps the caller's own memory
+    names: list[Hashable] | None
+
+
+def read_table(data: Any) -> Table:
+    """An array, a list of rows or of dicts, or an Arrow, pandas or Polars frame."""
+    names: list[Hashable] | None = None
+    if type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind in "fiub" and data.shape[1]:
+        rows = data
+    elif is_records(data):
+        names, rows = _read_records(data)
+    elif is_frame(data) and len(getattr(data, "shape", "..")) == 2:
+        names, rows = _read_pandas(data) if library_of(data) == "pandas" else _read_arrow(pa.table(data))
+    else:
+        rows = _read_array(data)
+    rows = frozen(rows)
+    if too_large(rows.ravel()):
+        row, field = np.argwhere(np.abs(rows) > LARGEST)[0].tolist()
+        raise InputError(
+            f"Row {row} has {rows[row, field]} in field {names[field] if names else field!r}. "
+            f"Values must lie within ±{LARGEST}; replace it with NaN to make it a gap."
+        )
+    if names and len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise InputError(f"Two columns are named {twice!r}. Rename or drop one.")
+    return Table(rows, names)
+
+
+def is_records(data: Any) -> bool:
+    return isinstance(data, list | tuple) and len(data) > 0 and isinstance(data[0], Mapping)
+
+
+def _is_gap(value: Any) -> bool:
+    return (
+        value is None or type(value).__name__ == "NAType" or (isinstance(value, Real) and math.isnan(value))
+    )
+
+
+def _not_numeric(name: Hashable, found: str) -> InputError:
+    return InputError(f"Field {name!r} holds {found}, and clustering needs numbers. Drop it or encode it.")
+
+
+def _numbers(name: Hashable, values: Collection[Any]) -> Floats:
+    """Python objects as floats. Text is refused even where it would parse: it is more often an id."""
+    if set(map(type, values)) <= {float, int, type(None), np.float64}:
+        return np.array(values, dtype=np.float64)
+    numbers = np.full(len(values), np.nan)
+    for place, value in enumerate(values):
+        if not _is_gap(value):
+            if not hasattr(value, "__float__") or isinstance(value, str | bytes | complex | np.datetime64):
+                raise _not_numeric(name, f"{value!r:.60}")
+            numbers[place] = value
+    return numbers
+
+
+def _read_records(records: Sequence[Record]) -> tuple[list[Hashable], Floats]:
+    """Fields are named only by their values, so that every way to write a gap gives the same table."""
+    keys = list(dict.fromkeys(key for record in records for key in record))
+    rows = np.empty((len(records), len(keys)))
+    for field, key in enumerate(keys):
+        rows[:, field] = _numbers(key, [record.get(key) for record in records])
+    seen, places = ~np.isnan(rows), {key: field for field, key in enumerate(keys)}
+    firsts = [seen.sum(axis=1).argmax(), *np.unique(seen.argmax(axis=0))]
+    names = list(dict.fromkeys(key for row in firsts for key in records[row] if seen[row, places[key]]))
+    return names, rows[:, [places[name] for name in names]]
+
+
+def _read_arrow(table: pa.Table) -> tuple[list[Hashable], Floats]:
+    columns = np.empty((table.num_columns, table.num_rows))
+    for field, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
+        if not any(fits(column.type) for fits in _NUMERIC):
+            raise _not_numeric(name, str(column.type))
+        columns[field] = (
+            column if column.type == pa.float64() else column.cast(pa.float64(), False)
+        ).to_numpy()
+    return table.column_names, columns.T
+
+
+def _read_pandas(frame: Any) -> tuple[list[Hashable], Floats]:
+    names = frame.columns.tolist()
+    if all(kind.kind in "fiub" for kind in frame.dtypes.tolist()):
+        return names, frame.to_numpy(np.float64, na_value=np.nan)
+    return names, np.column_stack([_numbers(name, column.tolist()) for name, column in frame.items()])
+
+
+def _read_array(data: Any) -> Floats:
+    if isinstance(data, np.ma.MaskedArray):
+        data = data.astype(np.float64).filled(np.nan)
+    elif isinstance(data, np.ndarray) and data.dtype == object:
+        data = np.where(np.frompyfunc(_is_gap, 1, 1)(data).astype(bool), np.nan, data)
+    elif type(data) is dict:
+        raise InputError("Got one dict where rows were expected. Pass a list of dicts, or a frame.")
+    try:
+        rows: Floats = check_array(data, dtype=np.float64, ensure_all_finite=False, ensure_min_samples=0)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    return rows
+
+
+def read_labels(labels: Any, count: int, name: str) -> tuple[Any, int]:
+    """Labels of any kind as numbers from 0, in sorted order, and how many there are."""
+    values = np.asarray(labels)
+    if values.shape != (count,):
+        raise InputError(f"{name} has shape {values.shape}, but needs one label for each of {count} rows.")
+    if values.dtype.kind in "fO" and any(map(_is_gap, values.tolist())):
+        raise InputError(f"{name} has a missing label. Give every row one, or drop those rows.")
+    distinct, numbers = np.unique(values, return_inverse=True)
+    return numbers, len(distinct)
+
+
+def require(holds: bool, name: str, value: Any, rule: str) -> None:
+    if not holds:
+        raise InputError(f"{name} is {value!r:.80}, but must be {rule}.")
+
+
+def require_count(name: str, value: Any, least: int = 1) -> None:
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    require(whole and value >= least, name, value, f"a whole number, {least} or more")
+
+
+def require_number(
+    name: str, value: Any, low: float, high: float = math.inf, *, or_equal: bool = False
+) -> None:
+    holds = isinstance(value, Real) and (low < float(value) < high or (or_equal and float(value) == low))
+    rule = f"a number, {low} or more" if or_equal else f"a number above {low}"
+    require(holds, name, value, rule if high == math.inf else f"{rule} and below {high}")
+
+
+def require_choice(name: str, value: Any, choices: Sequence[str]) -> None:
+    require(isinstance(value, str) and value in choices, name, value, " or ".join(map(repr, choices)))

@@ -1,0 +1,112 @@
+"""What the two streaming estimators share: river's interface, and fields that come and go by name."""
+
+import struct
+from collections.abc import Callable, Hashable, Mapping
+from math import nan
+from operator import itemgetter
+from typing import Any, Self
+
+import river.base
+
+from gapweave.cluster.base import Clusterer
+from gapweave.cluster.inputs import Record, Table, is_records, read_table
+from gapweave.errors import InputError
+from gapweave.panel import Floats, Ints
+
+
+@river.base.Clusterer.register
+class OnlineClusterer(Clusterer, river.base.Base):  # type: ignore[misc]
+    # river's Clusterer is registered and not inherited: it has a `_more_tags`, which scikit-learn forbids.
+    __or__ = river.base.Estimator.__or__
+    __ror__ = river.base.Estimator.__ror__
+    _unit_test_skips = river.base.Estimator._unit_test_skips
+    _supervised = False
+    _tags: set[str] = set()
+
+    _layout = ""
+    _keys: frozenset[Hashable] = frozenset()
+    _values_of: Callable[[Record], Any] = itemgetter(None)
+
+    def _begin(self, table: Table) -> None:
+        """Check the parameters and make an empty state."""
+        raise NotImplementedError
+
+    def _add_fields(self, count: int) -> None:
+        raise NotImplementedError
+
+    def _learn(self, rows: Floats) -> None:
+        raise NotImplementedError
+
+    def _predict(self, rows: Floats) -> Ints:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Forget everything, and learn `X` as one batch."""
+        table = self._training_table(X)
+        self._begin(table)
+        self._adopt_fields(table)
+        self._learn(table.rows)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Learn a batch. A new column name adds a field, and an absent one is a gap."""
+        table = self._read(X)
+        if not self.__sklearn_is_fitted__():
+            if not table.rows.size:
+                return self
+            self._begin(table)
+            self._adopt_fields(table)
+        elif (
+            table.names and self._names and (new := [name for name in table.names if name not in self._keys])
+        ):
+            self._add_fields(len(new))
+            self._name_fields([*self._names, *new])
+        self._learn(self._aligned(table, self._names, self.n_features_in_))
+        return self
+
+    def predict(self, X: Any) -> Ints:
+        """Each row's cluster. Nothing is learned, and fields that the model has not met are ignored."""
+        self._require_fitted()
+        return self._predict(self._aligned(self._read(X), self._names, self.n_features_in_))
+
+    def learn_many(self, X: Any) -> None:
+        self.partial_fit(X)
+
+    def predict_many(self, X: Any) -> Ints:
+        return self.predict(X)
+
+    def _read(self, X: Any) -> Table:
+        if self._names is None and is_records(X) and self.__sklearn_is_fitted__():
+            raise InputError(
+                f"This {type(self).__name__} began on an array, so its fields have no names to match a dict's "
+                "keys to. Begin on a frame or on dicts, or pass arrays throughout."
+            )
+        return read_table(X)
+
+    def _adopt_fields(self, table: Table) -> None:
+        super()._adopt_fields(table)
+        self._name_fields(table.names)
+
+    def _name_fields(self, names: list[Hashable] | None) -> None:
+        self._names, self._keys = names, frozenset(names or ())
+        self._layout, self._values_of = f"{len(self._keys)}d", itemgetter(*names or [None])
+        self.n_features_in_ = len(self._keys) or self.n_features_in_
+
+    def _packed(self, x: Record) -> bytes | None:
+        """A record's fields as packed floats, or None if it needs the general path."""
+        try:
+            if len(x) == len(self._keys) and type(x) is dict:
+                return struct.pack(self._layout, *self._values_of(x))
+        except (KeyError, TypeError, struct.error):
+            pass
+        if not isinstance(x, Mapping):
+            raise InputError(
+                f"Expected one record as a dict, but got {type(x).__name__}. Batches go to *_many."
+            )
+        if self._names is None or not self._keys.issuperset(x):
+            return None
+        try:
+            values = map(x.get, self._names)
+            return struct.pack(self._layout, *[nan if value is None else value for value in values])
+        except struct.error:
+            return None
