@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
+from gapweave.arrow import from_codes, from_numpy
 from gapweave.config.sources import SourceConfig
 from gapweave.errors import InputError
 from gapweave.panel import Floats, Ints, Mask
@@ -132,11 +133,10 @@ class Assembler:
         column = self._once_a_row(name, joined(columns), by_text=False)
         assert column.numbers is not None
         if len(column.rows) == size:
-            return pa.Array.from_buffers(pa.float64(), size, [None, pa.py_buffer(column.numbers)])
+            return from_numpy(column.numbers)
         values = np.full(size, np.nan)
         values[column.rows] = column.numbers
-        buffers = [_bitmap(values == values), pa.py_buffer(values)]
-        return pa.Array.from_buffers(pa.float64(), size, buffers, size - len(column.rows))
+        return from_numpy(values, values == values)
 
     def _text(self, name: str, column: Column, size: int) -> pa.Array:
         assert column.numbers is not None
@@ -152,9 +152,7 @@ class Assembler:
             return text
         places = np.full(size, -1, np.int32)
         places[column.rows] = np.arange(len(text))
-        return text.take(
-            pa.Array.from_buffers(pa.int32(), size, [_bitmap(places >= 0), pa.py_buffer(places)])
-        )
+        return text.take(from_numpy(places, places >= 0))
 
     def _numbers(self, name: str, column: Column) -> Column:
         """The column's sound values, in the field's unit."""
@@ -226,10 +224,6 @@ def _values(column: Column) -> Floats:
     return column.numbers
 
 
-def _bitmap(valid: Mask) -> pa.Buffer:
-    return pa.py_buffer(np.packbits(valid, bitorder="little"))
-
-
 def _entities(shaped: Shaped, kept: Mask | None) -> pa.DictionaryArray:
     """Each record's entity, with no name in the dictionary that only rejected records have."""
     codes, names = shaped.entity, shaped.entities
@@ -237,6 +231,4 @@ def _entities(shaped: Shaped, kept: Mask | None) -> pa.DictionaryArray:
     if not used.all():
         codes = (np.cumsum(used, dtype=np.int32) - 1)[codes]
         names = [name for name, is_used in zip(names, used.tolist(), strict=True) if is_used]
-    buffers = [None if kept is None else _bitmap(kept), pa.py_buffer(np.maximum(codes, 0))]
-    indices = pa.Array.from_buffers(pa.int32(), len(codes), buffers)
-    return pa.DictionaryArray.from_arrays(indices, pa.array(names, pa.string()), safe=False)
+    return from_codes(np.maximum(codes, 0), names, kept)

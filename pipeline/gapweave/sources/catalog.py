@@ -32,6 +32,27 @@ def says_no_reading(text: str) -> bool:
     return _NO_READING.fullmatch(text.strip()) is not None
 
 
+def vote(columns: Sequence[Column]) -> Kind | None:
+    """The kind of most of a field's first values; None if none of them shows a kind."""
+    if any(column.heading.is_text for column in columns):
+        return "text"
+    votes: list[tuple[int, bool]] = []
+    for column in columns:
+        assert column.numbers is not None
+        own: list[tuple[int, bool]] = []
+        for start in range(0, len(column.rows), 10 * VOTERS):
+            part = column[start : start + 10 * VOTERS]
+            words, numbers = part.text().to_pylist(), ~np.isnan(column.numbers[start:][: len(part.rows)])
+            silent = {word for word in set(words) if says_no_reading(word)}
+            ballots = zip(part.rows.tolist(), numbers.tolist(), words, strict=True)
+            own += [(row, number) for row, number, word in ballots if number or word not in silent]
+            if len(own) >= VOTERS:
+                break
+        votes += own
+    first = [number for _, number in sorted(votes)[:VOTERS]]
+    return None if not first else "number" if 2 * sum(first) >= len(first) else "text"
+
+
 def _is_reserved(name: str) -> bool:
     return name.lower() in _OWN_COLUMNS or name.lower().endswith((STATE, LOW, HIGH))
 
@@ -117,7 +138,7 @@ class Catalog:
 
     def kind(self, name: str, columns: Sequence[Column]) -> Kind | None:
         """The field's kind, which these values decide if it has none. None while no value shows it."""
-        if name not in self._kinds and (kind := self._declared_kind(name) or self._vote(columns)):
+        if name not in self._kinds and (kind := self._declared_kind(name) or vote(columns)):
             self._kinds[name] = kind
             (self.numeric if kind == "number" else self.text).append(name)
         return self._kinds.get(name)
@@ -127,26 +148,6 @@ class Catalog:
         if declared and (declared.kind or declared.is_numeric):
             return declared.kind or "number"
         return "number" if name in self.units else None
-
-    @staticmethod
-    def _vote(columns: Sequence[Column]) -> Kind | None:
-        if any(column.heading.is_text for column in columns):
-            return "text"
-        votes: list[tuple[int, bool]] = []
-        for column in columns:
-            assert column.numbers is not None
-            own: list[tuple[int, bool]] = []
-            for start in range(0, len(column.rows), 10 * VOTERS):
-                part = column[start : start + 10 * VOTERS]
-                words, numbers = part.text().to_pylist(), ~np.isnan(column.numbers[start:][: len(part.rows)])
-                silent = {word for word in set(words) if says_no_reading(word)}
-                ballots = zip(part.rows.tolist(), numbers.tolist(), words, strict=True)
-                own += [(row, number) for row, number, word in ballots if number or word not in silent]
-                if len(own) >= VOTERS:
-                    break
-            votes += own
-        first = [number for _, number in sorted(votes)[:VOTERS]]
-        return None if not first else "number" if 2 * sum(first) >= len(first) else "text"
 
     def conversion(self, source: SourceConfig, heading: Heading, name: str) -> list[float] | None:
         """How to bring a column into its field's unit; see `units.conversion`. None if there is no need."""

@@ -125,6 +125,11 @@ class FileSource:
         try:
             with open_stream(path) as stream:
                 head = stream.read(HEAD_BYTES)
+                if origin not in map(os.path.normpath, self._source.paths) and formats.is_export(path, head):
+                    self._catalog.tell(
+                        f"export {origin}", f"{origin} is one of gapweave's exports, and is not read."
+                    )
+                    head = b""
                 reader = self._reader(start.alias or origin, head) if head else None
                 if reader is None:
                     yield _Step(nothing, replace(at, done=True))

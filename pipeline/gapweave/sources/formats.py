@@ -7,6 +7,7 @@ from pathlib import Path, PurePath
 
 import pyarrow as pa
 
+from gapweave.columns import ROW_COLUMNS
 from gapweave.config.sources import Format, SourceConfig
 from gapweave.errors import InputError
 from gapweave.sources.delimited import parse_delimited
@@ -31,6 +32,19 @@ _EXTENSIONS: dict[str, Format] = {
     ".lp": "lp",
 }
 _OTHER_KINDS = {b"PK\3\4": "a workbook or a zip archive", b"\xd0\xcf\x11\xe0": "a workbook"}
+
+
+def is_export(path: Path, head: bytes) -> bool:
+    """Whether a file is a fused table of ours, whose fills must not come back as readings."""
+    if not head.startswith(b"PAR1"):
+        names = head[:100].decode("utf-8-sig", "replace").replace('"', "").split(",")
+        return tuple(names[:4]) == ROW_COLUMNS[:4]
+    from pyarrow import parquet
+
+    try:
+        return tuple(parquet.read_schema(path).names[:4]) == ROW_COLUMNS[:4]
+    except (pa.ArrowException, OSError):
+        return False
 
 
 @dataclass(frozen=True)

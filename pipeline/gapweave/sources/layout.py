@@ -43,6 +43,10 @@ class Layout:
     words: list[int] = field(default_factory=list)
     places: list[tuple[int, int]] | None = None
 
+    @property
+    def nameless_first(self) -> bool:
+        return bool(self.header) and (self.headings[0] is None or self.headings[0].name == "column1")
+
 
 def sniff_separator(head: bytes) -> str:
     import clevercsv
@@ -215,7 +219,7 @@ def _headings(
             while f"{name}_{seen[name]}" in taken:
                 seen[name] += 1
             tidy[at] = f"{name}_{seen[name]}"
-    configured = [*key_columns(source), *source.ignore, *source.columns]
+    configured = [*key_columns(source)[0 if source.time else 1 :], *source.ignore, *source.columns]
     tidy = respelled(tidy, [*configured, *fields])
     units = next((row for row in under if any(map(str.isalpha, "".join(row))) and len(row) <= len(tidy)), [])
     units = units + [""] * (len(tidy) - len(units))

@@ -173,10 +173,16 @@ def joined(columns: Sequence[Column]) -> Column:
     if len(columns) == 1:
         return columns[0]
     rows = np.concatenate([column.rows for column in columns])
-    cells = Cells.of(pa.concat_arrays([column.text() for column in columns]))
     read = [column.numbers for column in columns if column.numbers is not None]
-    numbers = np.concatenate(read) if len(read) == len(columns) else None
-    return Column(columns[0].heading, rows, cells, numbers)[np.argsort(rows, kind="stable")]
+    whole = Column(
+        columns[0].heading, rows, None, np.concatenate(read) if len(read) == len(columns) else None
+    )
+    typed = [column.typed for column in columns if column.typed is not None]
+    if len(typed) == len(columns) and len({values.type for values in typed}) == 1:
+        whole = replace(whole, typed=pa.concat_arrays(typed))
+    else:
+        whole = replace(whole, cells=Cells.of(pa.concat_arrays([column.text() for column in columns])))
+    return whole[np.argsort(rows, kind="stable")]
 
 
 def split_lines(data: bytes) -> Cells:

@@ -17,6 +17,17 @@ UNCLEAR_ORDER = (
 )
 
 
+def order_proofs(readings: dict[str, Ints]) -> dict[str, int]:
+    """How many dates can only have the day first, and how many only the month."""
+    day, month = readings["day"] != NEVER, readings["month"] != NEVER
+    return {"day": int(np.count_nonzero(day & ~month)), "month": int(np.count_nonzero(month & ~day))}
+
+
+def proven_order(proofs: dict[str, int]) -> str | None:
+    # A few dates against the rest are damage. More than that means that the dates have no one order.
+    return next((order for order, count in proofs.items() if count > 0.9 * sum(proofs.values())), None)
+
+
 def settle_order(shaped: Shaped, memory: dict[str, Any], refuse: bool) -> tuple[Ints, dict[int, str]]:
     """The times, with dates such as 01/02/2024 in the order that the source's other dates prove."""
     stamps = shaped.stamps
@@ -25,9 +36,8 @@ def settle_order(shaped: Shaped, memory: dict[str, Any], refuse: bool) -> tuple[
         return micros, {}
     readings = {"day": micros[rows], "month": stamps.month_first}
     day, month = readings["day"] != NEVER, readings["month"] != NEVER
-    proofs = {"day": np.count_nonzero(day & ~month), "month": np.count_nonzero(month & ~day)}
-    # A few dates against the rest are damage. More than that means that the order differs between files.
-    proven = next((order for order, count in proofs.items() if count > 0.9 * sum(proofs.values())), None)
+    proofs = order_proofs(readings)
+    proven = proven_order(proofs)
     order = memory.setdefault("order", proven) if proven else memory.get("order")
     if order:
         micros[rows] = readings[order]

@@ -72,6 +72,7 @@ def _columns(name: str, values: pa.Array, rows: np.ndarray, depth: int) -> Itera
         absent = pc.is_null(values, nan_is_null=True).to_numpy(zero_copy_only=False)
         values, rows = values.filter(~absent), rows[~absent]
     if not len(rows):
+        yield Column(Heading(name), rows, Cells.of([]))
         return
     if types.is_struct(kind):
         for member, child in zip(kind, values.flatten(), strict=True):

@@ -1,0 +1,164 @@
+"""Finding the columns that hold a file's time, and the settings that read them."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from gapweave.config.sources import SourceConfig
+from gapweave.errors import InputError
+from gapweave.panel import Ints
+from gapweave.sources.layout import TIME_NAME
+from gapweave.sources.sheet import Column, loose
+from gapweave.sources.time_patterns import NEVER
+from gapweave.sources.times import read_stamps
+from gapweave.sources.timing import order_proofs, proven_order
+
+_PARTS = ("y{2,4}|yr|year|jahr", "mm?|mo|mon|month|monat", "dd?|dy|day|tag", "hh?|hr|hour|stunde", "mm|mn|min(ute)?", "ss|sec(ond)?|sekunde")  # fmt: skip
+_DAY_OF_YEAR = re.compile("doy|jday|julian(day)?|dayofyear|yday")
+_CLOCK = r"(?i)^\d\d?[:.]\d\d([:.]\d\d([.,]\d+)?)? ?([AP]M)?$"
+_HOUR = re.compile("hh?|hr|hour|stunde|time|hora|heure")
+_ZONE = re.compile(r"(?:GMT|UTC) ?([+-]\d\d?(?::?\d\d)?)")
+_DAY = 86_400_000_000
+_RECENT = (631_152_000_000_000, 2_524_608_000_000_000)  # 1990 to 2050
+_TRIED_ROWS = 200
+
+
+@dataclass
+class FoundTime:
+    columns: list[str]
+    settings: dict[str, Any]
+    micros: Ints  # on the file's own clock; NEVER where unreadable
+    local: bool = False
+    # For dates such as 01/02/2024: the format with the day first and the month first, and the dates that
+    # fit only that one.
+    formats: dict[str, str] = field(default_factory=dict)
+    proofs: dict[str, int] = field(default_factory=dict)
+    doubt: str | None = None  # why the user must choose a `time_format`
+    repeats: list[str] = field(default_factory=list)  # other columns that give the same time
+
+
+def find_time(
+    columns: Mapping[str, Column], size: int, source: SourceConfig, from_table: bool
+) -> FoundTime | None:
+    columns = {name: column for name, column in columns.items() if len(column.rows)}
+    head = {name: column[column.rows < _TRIED_ROWS] for name, column in columns.items()}
+    ranks = []
+    for names, time_format in _candidates(head, source):
+        if all(name in head and len(head[name].rows) for name in names):
+            tried = _read(names, head, min(size, _TRIED_ROWS), source.time_format or time_format, from_table)
+            known = tried.micros[tried.micros != NEVER]
+            named = len(names) > 1 or bool(source.time) or bool(TIME_NAME.search(names[0]))
+            is_number = len(names) == 1 and _are_numbers(head[names[0]])
+            recent = len(known) > 0 and _RECENT[0] < np.median(known) < _RECENT[1]
+            # A bare number is a time only by its name, or as a recent epoch that varies.
+            exact_name = loose(names[0]) in ("time", "timestamp", "ts", "t", "date", "datetime", "epoch")
+            fits = not is_number or source.time or (recent and (named or np.ptp(known) > 0))
+            fits = fits or (exact_name and names[0] != "T" and bool(np.all(np.diff(known) >= 0)))
+            if fits and 2 * len(known) >= len(tried.micros):
+                with_clock = bool((known % _DAY).any())
+                ranks.append(
+                    ((recent or not is_number, named, with_clock, not tried.local), tried, time_format)
+                )
+    if not ranks:
+        return None
+    _, best, time_format = max(ranks, key=lambda rank: (*rank[0][:3], len(rank[1].columns), rank[0][3]))
+    found = _read(best.columns, columns, size, source.time_format or time_format, from_table)
+    for (_, named, *_), other, _ in ranks:
+        both = (best.micros != NEVER) & (other.micros != NEVER)
+        if named and both.any() and np.abs(best.micros - other.micros)[both].max() <= _DAY:
+            found.repeats += [name for name in other.columns if name not in best.columns]
+    if found.local and (zone := _ZONE.search(" ".join(found.columns))):
+        found.settings["timezone"] = zone[1]
+    return found
+
+
+def _are_numbers(column: Column) -> bool:
+    return column.numbers is not None or (
+        column.cells is not None and np.isfinite(column.cells.decimals()).mean() > 0.5
+    )
+
+
+def _candidates(
+    columns: Mapping[str, Column], source: SourceConfig
+) -> Iterator[tuple[list[str], str | None]]:
+    """Columns that could make up a time, with the format that they need, if any."""
+    if source.time:
+        yield source.time_columns, None
+        return
+    left, parts = list(columns), []
+    for pattern in _PARTS:
+        if name := next((name for name in left if re.fullmatch(pattern, loose(name))), None):
+            left.remove(name)
+        parts.append(name)
+    year, clock = parts[0], [name for name in parts[3 : (parts[3:] + [None]).index(None) + 3] if name]
+    clocks = [
+        name for name, column in columns.items() if _share(column, _CLOCK) > 0.8 and not _are_numbers(column)
+    ]
+    if year:
+        start = "%y" if _share(columns[year], r"^\d\d$") > 0.8 else "%Y"
+        ending = " %H %M %S"[: 3 * len(clock)]
+        if parts[1] and parts[2]:
+            date = [year, parts[1], parts[2]]
+            yield date + (clock or clocks[:1]), None if start == "%Y" else f"%y %m %d{ending}"
+        elif day := next((name for name in columns if _DAY_OF_YEAR.fullmatch(loose(name))), None):
+            yield [year, day, *clock], f"{start} %j{ending}"
+    hours = clock or [name for name in columns if _HOUR.fullmatch(loose(name))][:1]
+    for name, column in columns.items():
+        yield [name], None
+        if _share(column, r"^\w{1,4}[-/. ]\w{1,9}[-/., ]+\d{1,4}( 00:00:00)?$|^(19|20)\d{6}$") > 0.8:
+            later = [other for other in clocks if list(columns).index(other) > list(columns).index(name)]
+            if ending_columns := (later or clocks)[:1] or [other for other in hours if other != name]:
+                yield [name, *ending_columns], None
+
+
+def _share(column: Column, pattern: str) -> float:
+    return float(pc.mean(pc.match_substring_regex(column.text(), pattern)).as_py() or 0)
+
+
+def _read(
+    names: list[str], columns: Mapping[str, Column], size: int, time_format: str | None, from_table: bool
+) -> FoundTime:
+    parts, doubt = [columns[name] for name in names], None
+    try:
+        stamps = read_stamps(parts, size, time_format, from_table)
+    except InputError as error:
+        stamps, doubt = read_stamps(parts, size, "excel", from_table), str(error)
+    settings = {"time": names if len(names) > 1 else names[0]} | (
+        {"time_format": time_format} if time_format else {}
+    )
+    found = FoundTime(names, settings, stamps.micros, bool(stamps.local.any()), doubt=doubt)
+    if doubt:
+        found.formats = {"serial": "excel", "seconds": "s"}
+    elif stamps.doubtful is not None and stamps.month_first is not None:
+        rows = stamps.doubtful
+        readings = {"day": stamps.micros[rows], "month": stamps.month_first}
+        found.proofs = order_proofs(readings)
+        telling = rows[
+            np.argmax((readings["day"] != readings["month"]) & (np.maximum(*readings.values()) > NEVER))
+        ]
+        example = " ".join(part[part.rows == telling].text()[0].as_py() for part in parts)
+        for order, reading in readings.items():
+            # Only a format that reads every date as we did is worth fixing.
+            if (spelled := _format_like(example, order)) and np.array_equal(
+                read_stamps(parts, size, spelled, True).micros[rows], reading
+            ):
+                found.formats[order] = spelled
+        likely = proven_order(found.proofs) or "day"
+        found.micros[rows] = readings[likely]
+        if not proven_order(found.proofs) and not np.array_equal(*readings.values()):
+            found.doubt = f"in {example!r} the day and the month cannot be told apart."
+    return found
+
+
+def _format_like(example: str, order: str) -> str | None:
+    numbers = re.findall(r"\d+", example)
+    if len(numbers) < 3 or len(numbers) > 7:
+        return None
+    half = re.search(r"(?i)[ap]\.?m\.?", example)
+    year, hour = "%Y" if len(numbers[2]) == 4 else "%y", "%I" if half else "%H"
+    directives = iter([*(("%d", "%m") if order == "day" else ("%m", "%d")), year, hour, "%M", "%S", "%f"])
+    return re.sub(r"\d+", lambda _: next(directives), example.replace(half[0], "%p") if half else example)
