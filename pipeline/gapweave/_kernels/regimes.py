@@ -9,8 +9,8 @@ CORES_IN_BLOCK = 32
 
 
 @exact_kernel
-def first_core_within(rows: Floats, blocks: Floats, reach: float, found: Ints) -> None:
-    """For each row not yet `found`, the first core within squared distance `reach` over its observed cells.
+def first_core_within(rows: Floats, blocks: Floats, reach: Floats, found: Ints) -> None:
+    """For each row not yet `found`, the first core within its squared `reach`, over the observed cells.
 
     `blocks` is blocks x fields x cores. An ordinary row ends in the first block or so, whatever their number.
     """
@@ -27,7 +27,7 @@ def first_core_within(rows: Floats, blocks: Floats, reach: float, found: Ints) -
                         difference = blocks[block, field, core] - value
                         squares[core] += difference * difference
             for core in range(CORES_IN_BLOCK):
-                if squares[core] <= reach:
+                if squares[core] <= reach[block, core]:
                     found[row] = block * CORES_IN_BLOCK + core
                     break
             block += 1

@@ -38,7 +38,7 @@ def _is_plain_noise(rows: Floats) -> bool:
 
 
 def automatic_start(rows: Floats, known: Floats, was_divided: bool, rng: np.random.Generator) -> Start:
-    """A regime for each group that a gap sets apart. Data with no gaps to speak of is divided by silhouette."""
+    """A regime for each group that a gap sets apart. Data with no real gaps is divided by silhouette."""
     rows = sample(rows, _SEARCH_ROWS, rng)
     modes = np.nan_to_num(find_modes(rows, known, rng))
     nearest = nearest_centres(rows, modes)

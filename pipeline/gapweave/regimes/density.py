@@ -1,7 +1,8 @@
 """Density clusters and outliers.
 
 DBSCAN runs on a bounded sample. Every row is then judged against that sample's core points, as a border point
-is, so the cost is linear and all blocks agree.
+is, so the cost is linear and all blocks agree. Each regime has its own eps: with one for all, either a loose
+regime would be all noise or a spike in a tight one would pass.
 """
 
 from dataclasses import replace
@@ -13,7 +14,7 @@ from gapweave.cluster.drivers.density import dbscan
 from gapweave.cluster.drivers.rows import shards, tiled
 from gapweave.cluster.drivers.starts import distance_table
 from gapweave.columns import NOISE
-from gapweave.panel import Floats, Ints, Panel
+from gapweave.panel import Floats, Ints, Mask, Panel
 from gapweave.regimes.identity import inherit_ids
 from gapweave.regimes.model import Cores, RegimeModel
 from gapweave.threads import thread_map
@@ -21,21 +22,24 @@ from gapweave.threads import thread_map
 MIN_SAMPLES = 8
 SAMPLE_ROWS = 2_048
 _ROWS_OF_EACH_REGIME = 64  # at least, so that a small regime is not taken for noise
-_EPS_MARGIN = 1.3  # over the distance within which nine rows in ten would be core
+_EPS_MARGIN = 1.4  # over the distance within which nine rows in ten would be core
 _LEAST_EPS = 0.05
 
 
 class CoreSet:
     """Core points in features, laid out for searching. Earlier ones are tried first."""
 
-    def __init__(self, features: Floats, ids: Ints, eps: float) -> None:
+    def __init__(self, features: Floats, ids: Ints, reach: Floats) -> None:
         count, width = -(-len(ids) // CORES_IN_BLOCK), features.shape[1]
         padded = np.resize(np.arange(len(ids)), count * CORES_IN_BLOCK)
         self._blocks = features[padded].reshape(count, CORES_IN_BLOCK, width).transpose(0, 2, 1).copy()
-        self._ids, self._reach = np.append(ids[padded], NOISE), eps**2
+        self._ids, self._reach = (
+            np.append(ids[padded], NOISE),
+            reach[padded].reshape(count, CORES_IN_BLOCK) ** 2,
+        )
 
     def label(self, *views: Floats) -> Ints:
-        """Each row's density cluster, by the first of these views of it that lies within eps of a core."""
+        """Each row's density cluster, by the first of these views of it that lies within reach of a core."""
         found = np.full(len(views[0]), -1)
 
         def search(part: slice) -> None:
@@ -47,9 +51,9 @@ class CoreSet:
 
 
 def density_labels(model: RegimeModel, panel: Panel, completed: Floats) -> Ints:
-    """Each row's density cluster, or -1. Fills help to place a row, but only its observed cells make it noise."""
+    """Each row's density cluster, or -1. Fills help to place a row, but only observed cells make it noise."""
     views = (model.scaling.features_of(values, panel.fields) for values in (completed, panel.values))
-    return CoreSet(model.core_features, model.cores.ids, model.eps).label(*views)
+    return CoreSet(model.core_features, model.cores.ids, model.cores.reach).label(*views)
 
 
 def _with_borrowed_cells(rows: Floats, donors: Floats, rng: np.random.Generator) -> Floats:
@@ -61,17 +65,15 @@ def _with_borrowed_cells(rows: Floats, donors: Floats, rng: np.random.Generator)
     return rows
 
 
-def _eps(rows: Floats, labels: Ints, min_samples: int) -> float:
-    """Wide enough for the sparsest regime."""
-    tiles, eps = tiled(rows), _LEAST_EPS
-    for label in np.unique(labels):
-        some = rows[labels == label][: 2 * _ROWS_OF_EACH_REGIME]
-        neighbours = min(min_samples, len(some)) - 1
-        squares = np.partition(distance_table(tiles, len(rows), some), neighbours, axis=1)[:, neighbours]
-        # In one or two fields neighbours are so close that a regime's own tails would count as noise.
-        radius = np.median(np.linalg.norm(some - np.median(some, axis=0), axis=1))
-        eps = max(eps, _EPS_MARGIN * np.sqrt(np.quantile(squares, 0.9, method="lower")), 0.7 * radius)
-    return float(eps)
+def _eps_and_cores(own: Floats, rows: Floats) -> tuple[float, Mask]:
+    """The eps of one regime's rows among all `rows`, and which of them are core at it."""
+    squares = distance_table(tiled(rows), len(rows), own)
+    needed = min(MIN_SAMPLES, len(own))
+    farthest = np.partition(squares[: 2 * _ROWS_OF_EACH_REGIME], needed - 1, axis=1)[:, needed - 1]
+    # In one or two fields neighbours are so close that a regime's own tails would count as noise.
+    radius = np.median(np.linalg.norm(own - np.median(own, axis=0), axis=1))
+    eps = max(_EPS_MARGIN * np.sqrt(np.quantile(farthest, 0.9, method="lower")), 0.7 * radius, _LEAST_EPS)
+    return float(eps), (squares <= eps**2).sum(axis=1) >= needed
 
 
 def fit_density(model: RegimeModel, features: Floats, labels: Ints, rng: np.random.Generator) -> RegimeModel:
@@ -81,19 +83,17 @@ def fit_density(model: RegimeModel, features: Floats, labels: Ints, rng: np.rand
     chosen = [rng.permutation(len(g))[: max(round(share * len(g)), _ROWS_OF_EACH_REGIME)] for g in groups]
     rows = np.vstack([_with_borrowed_cells(g[some], g, rng) for g, some in zip(groups, chosen, strict=True)])
     rows = np.nan_to_num(_with_borrowed_cells(rows, features, rng))
-    min_samples = min(MIN_SAMPLES, max(map(len, chosen)))
-    eps = _eps(rows, np.repeat(np.arange(len(groups)), list(map(len, chosen))), min_samples)
+    sizes = list(map(len, chosen))
+    regimes = [_eps_and_cores(own, rows) for own in np.split(rows, np.cumsum(sizes)[:-1])]
+    core = rng.permutation(np.flatnonzero(np.concatenate([is_core for _, is_core in regimes])))
+    cores, reach = rows[core], np.repeat([eps for eps, _ in regimes], sizes)[core]
+    clusters = dbscan(cores, reach.max(), min_samples=1).labels
 
-    fit = dbscan(rows, eps, min_samples)
-    core = rng.permutation(np.flatnonzero(fit.core))
     shared = ~np.isnan(model.core_features).any(axis=0)
-    earlier = CoreSet(model.core_features[:, shared], model.cores.ids, eps).label(
-        rows[core].compress(shared, axis=1)
-    )
-    ids = inherit_ids(fit.labels[core], earlier, model.next_density_id)
+    earlier = CoreSet(model.core_features[:, shared], model.cores.ids, model.cores.reach)
+    ids = inherit_ids(clusters, earlier.label(cores.compress(shared, axis=1)), model.next_density_id)
     return replace(
         model,
-        eps=eps,
-        cores=Cores(model.scaling.unscale(rows[core]), ids[fit.labels[core]]),
+        cores=Cores(model.scaling.unscale(cores), ids[clusters], reach),
         next_density_id=max(model.next_density_id, int(ids.max()) + 1),
     )

@@ -107,10 +107,10 @@ def describe_event(event: Event, names: Mapping[int, str]) -> str:
 def outlier_fields(model: RegimeModel, panel: Panel) -> list[list[str]]:
     """For each row, the observed fields without which it would be no outlier, the worst first.
 
-    A row that this model finds ordinary gets its most unusual field, since an earlier model may have flagged it.
+    A row that this model finds ordinary gets its most unusual field: an earlier model may have flagged it.
     """
     cores = np.ascontiguousarray(model.core_features.T, np.float32)
-    owner, reach = owners(model.fields), model.eps**2
+    owner, reach, cap = owners(model.fields), model.cores.reach**2, model.eps**2
     blamed: list[list[str]] = []
     for row in model.scaling.features_of(panel.values, panel.fields).astype(np.float32):
         if not cores.size or np.isnan(row).all():
@@ -118,9 +118,9 @@ def outlier_fields(model: RegimeModel, panel: Panel) -> list[list[str]]:
             continue
         squares = np.fmax((cores - row[:, None]) ** 2, 0)
         # Capped, so that the wild field does not choose the core that the row is compared with.
-        nearest = np.minimum(squares, reach).sum(axis=0).argmin()
+        nearest = np.minimum(squares, cap).sum(axis=0).argmin()
         by_field: Floats = np.bincount(owner, squares[:, nearest]).astype(np.float64)
         worst = np.argsort(-by_field, kind="stable")
-        needed = 1 + np.count_nonzero(by_field.sum() - np.cumsum(by_field[worst]) > reach)
+        needed = 1 + np.count_nonzero(by_field.sum() - np.cumsum(by_field[worst]) > reach[nearest])
         blamed.append([model.fields[column].name for column in worst[:needed]])
     return blamed

@@ -18,9 +18,13 @@ from gapweave.regimes.model import Cores, Event, Memory, RegimeModel, Regimes
 from gapweave.regimes.pool import as_memory, pooled, take
 from gapweave.regimes.scaling import Scaling
 
+Method = Literal["cmfa", "ocs"]
+
+_STEPS = 100
 _REMEMBERED_ROWS = 4_096
 _FEWEST_ROWS = 2_000  # a smaller sample is made up with the newest remembered rows
 _HISTORY_KEPT = 1_000
+_SAME_CLUSTER = 0.7  # of the rows in either of two clusters are in both
 
 
 def fit_regimes(
@@ -35,9 +39,8 @@ def _blank_model(scaling: Scaling) -> RegimeModel:
     return RegimeModel(
         scaling,
         Regimes(numbers, np.empty(0, bool), points, points, np.empty(0), numbers),
-        Cores(points, numbers),
+        Cores(points, numbers, np.empty(0)),
         Memory(np.empty((0, len(scaling.fields))), numbers, numbers),
-        eps=1.0,
         fuzziness=2.0,
         divided=False,
         next_id=0,
@@ -52,21 +55,22 @@ def fit_rows(
     fields: Sequence[Field],
     previous: RegimeModel | None,
     cluster: ClusterConfig,
-    method: Literal["cmfa", "ocs"],
+    method: Method,
+    fewest_rows: int = _FEWEST_ROWS,
 ) -> RegimeModel:
-    # The scaling looks further back than the regimes, so that a spell in one regime does not magnify its noise.
+    # The scaling looks further back than the regimes, so a spell in one regime does not magnify its noise.
     scaling, pool, fresh = pooled(new, fields, previous)
     model = previous.rescaled(scaling) if previous else _blank_model(scaling)
     if not len(pool.time):  # no number has been seen yet: one regime, with no fields
         nowhere, now = np.empty((1, 0)), new.time.max(initial=0, keepdims=True)
         only = Regimes(np.zeros(1, np.int64), np.ones(1, bool), nowhere, nowhere, np.ones(1), now)
         birth = Event(int(now[0]), "birth", 0)
-        everywhere = Cores(nowhere, only.ids)
+        everywhere = Cores(nowhere, only.ids, np.ones(1))
         return previous or replace(
             model, regimes=only, cores=everywhere, next_id=1, next_density_id=1, history=(birth,)
         )
     rng = np.random.default_rng(cluster.seed % 2**63)
-    recent = take(pool, slice(max(fresh, _FEWEST_ROWS)))
+    recent = take(pool, slice(max(fresh, fewest_rows)))
     features = scaling.features_of(recent.values, scaling.fields)
     known = model.centre_features[model.active]
     if cluster.k == "auto":
@@ -77,7 +81,7 @@ def fit_rows(
     # With many fields the usual exponent of 2 would draw every centre to the mean.
     fuzziness = 1 + min(0.5, 2 / features.shape[1])
     fit = _fit_from(
-        features, start.centres, method, fuzziness, rng, keep=cluster.k == "auto" or len(known) > 0
+        features, start.centres, method, fuzziness, rng, keep=cluster.k == "auto" or len(known) == cluster.k
     )
     used, labels = np.unique(fit.memberships.argmax(axis=1), return_inverse=True)
     model = _with_regimes(model, fit.model.centres[used], features, labels, recent.time)
@@ -93,19 +97,18 @@ def fit_rows(
 
 
 def _fit_from(
-    features: Floats,
-    start: Floats,
-    method: Literal["cmfa", "ocs"],
-    m: float,
-    rng: np.random.Generator,
-    keep: bool,
+    features: Floats, start: Floats, method: Method, m: float, rng: np.random.Generator, keep: bool
 ) -> FuzzyFit:
-    fit = fit_fuzzy(features, start, method=method, m=m, tol=1e-6, max_iter=100, seed=rng)
-    if keep and method == "cmfa":
-        # Annealing seeks the least energy, and will give up a small regime to halve a large one.
-        successors = nearest_centres(start, fit.model.centres).labels
-        if len(np.unique(successors)) < len(start):
-            return _fit_from(features, start, "ocs", m, rng, keep)
+    """The least energy may lie in giving up a small regime to halve a large one. `keep` prevents that."""
+    before = nearest_centres(features, start).labels
+    attempts: list[tuple[Method, int]] = [(method, _STEPS), ("ocs", _STEPS), ("ocs", 2)]
+    for how, steps in dict.fromkeys(attempts):
+        fit = fit_fuzzy(features, start, method=how, m=m, tol=1e-6, max_iter=steps, seed=rng)
+        both = np.zeros((len(start), len(start)))
+        np.add.at(both, (before, fit.memberships.argmax(axis=1)), 1)
+        either = both.sum(axis=0) + both.sum(axis=1, keepdims=True) - both
+        if not keep or (both >= _SAME_CLUSTER * np.maximum(either, 1)).any(axis=1).all():
+            break
     return fit
 
 

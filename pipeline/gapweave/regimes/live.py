@@ -34,6 +34,7 @@ WARM_UP_ROWS = 256
 # soon and a fast one cheaply. It is learnt from through a random sample of the smaller size.
 _SMALLEST_BATCH, _LARGEST_BATCH = 256, 4_096
 _REFIT_GROWTH = 4  # until a model is handed over, refit whenever the stream has grown this many times
+_REFIT_ROWS = 3 * SAMPLE_ROWS  # the recent ones and those remembered
 _BATCHES_BETWEEN_CHECKS = 8  # of the scaling
 
 
@@ -45,7 +46,7 @@ class _Tracker:
     ) -> None:
         self.model, self.kmeans, self.window = model, kmeans, window
         self.born = born  # the window's clusters that the model lacks, in the order that numbers them
-        self._published = CoreSet(model.core_features, model.cores.ids, model.eps)
+        self._published = CoreSet(model.core_features, model.cores.ids, model.cores.reach)
         self._publish()
 
     @classmethod
@@ -72,7 +73,9 @@ class _Tracker:
                 else model.next_density_id + self.born.index(cluster)
             )
         self._cores = CoreSet(
-            np.vstack([model.core_features, points]), np.append(model.cores.ids, ids), model.eps
+            np.vstack([model.core_features, points]),
+            np.append(model.cores.ids, ids),
+            np.append(model.cores.reach, np.full(len(ids), self.window.eps)),
         )
 
     def label(self, observed: Floats, completed: Floats) -> tuple[Ints, Floats, Ints]:
@@ -156,7 +159,7 @@ class LiveLabeller:
         if model is None or not model.fields or (not self._adopted and self._rows >= self._next_refit):
             self._next_refit = _REFIT_GROWTH * self._rows
             self._tracker = _Tracker.of(
-                fit_rows(self._recent, self._fields, self.model(), self._config, "ocs")
+                fit_rows(self._recent, self._fields, self.model(), self._config, "ocs", _REFIT_ROWS)
             )
         elif self._batches % _BATCHES_BETWEEN_CHECKS == 0 or observed - set(names(model.fields)):
             self._follow_scaling()
@@ -171,7 +174,7 @@ class LiveLabeller:
         scaling, pool, _ = pooled(self._recent, self._fields, model)
         if not scaling.resembles(model.scaling):
             model, features = model.rescaled(scaling), scaling.features_of(pool.values, scaling.fields)
-            regimes = nearest_centres(features, model.centre_features).labels
+            regimes = nearest_centres(features, model.centre_features[model.active]).labels
             self._tracker = _Tracker.of(fit_density(model, features, regimes, self._random()))
 
     def model(self) -> RegimeModel | None:

@@ -34,10 +34,11 @@ class Regimes(NamedTuple):
 
 
 class Cores(NamedTuple):
-    """The core points of DBSCAN on a bounded sample. A row within `eps` of none of them is an outlier."""
+    """The core points of DBSCAN on a bounded sample. A row within reach of none of them is an outlier."""
 
     points: Floats
     ids: Ints  # of density clusters
+    reach: Floats  # the eps of the core's regime, in features
 
 
 class Memory(NamedTuple):
@@ -54,7 +55,6 @@ class RegimeModel:
     regimes: Regimes
     cores: Cores
     memory: Memory
-    eps: float  # in features
     fuzziness: float  # the exponent m
     divided: bool  # whether some regimes are parts of a continuum, with no gap between them
     next_id: int
@@ -82,6 +82,11 @@ class RegimeModel:
     @property
     def k(self) -> int:
         return int(self.active.sum())
+
+    @property
+    def eps(self) -> float:
+        """The usual reach of a core, in features."""
+        return float(np.median(self.cores.reach))
 
     @property
     def centres(self) -> Floats:
@@ -119,7 +124,7 @@ class RegimeModel:
         )
 
     def to_arrays(self) -> Arrays:
-        plain = ("eps", "fuzziness", "divided", "next_id", "next_density_id", "history", "fields")
+        plain = ("fuzziness", "divided", "next_id", "next_density_id", "history", "fields")
         return {
             "facts": np.frombuffer(
                 json.dumps({name: getattr(self, name) for name in plain}).encode(), np.uint8

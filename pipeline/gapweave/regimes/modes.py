@@ -14,18 +14,14 @@ from gapweave.cluster.drivers.rows import field_means
 from gapweave.cluster.drivers.starts import start_centres
 from gapweave.panel import Floats, Ints
 
-MOST_PIECES = 64
+_PIECES = (24, 96)  # the second if the first turns out to be too few
 _ROWS_IN_PIECE = 12
 _SMALLEST_SHARE, _FEWEST_ROWS = 0.005, 8
-_CLOSEST = 0.25  # in features; nearer groups are one, however tight
+_CLOSEST = 0.1  # in features; nearer groups are one, however tight
 _BINS = 16  # between two centres; rows are counted over a quarter of that
 # A gap is (the most that the valley may be of the lower peak, the standard errors between the two).
 # Regimes that are already known need less of one, so that a borderline pair does not flicker.
 _NEW_GAP, _KNOWN_GAP = (0.5, 3.5), (0.7, 1.5)
-
-
-def smallest_regime(rows: int) -> int:
-    return max(_FEWEST_ROWS, round(_SMALLEST_SHARE * rows))
 
 
 def _dithered(rows: Floats, rng: np.random.Generator) -> Floats:
@@ -80,7 +76,8 @@ class _Groups:
         between = slice(_BINS // 2, -(_BINS // 2))
         peak, valley = peak[between], counts[between]
         depth, certainty = _NEW_GAP if self._was[one] == self._was[other] else _KNOWN_GAP
-        return bool(((valley < depth * peak) & (peak - valley > certainty * np.sqrt(peak + valley))).any())
+        errors = np.sqrt(2 * peak + 0.75) - np.sqrt(2 * valley + 0.75)  # Anscombe's transform of two counts
+        return bool(((valley < depth * peak) & (errors > certainty)).any())
 
     def join(self) -> None:
         """Join the closest two groups with no gap between them, until there are none."""
@@ -94,17 +91,28 @@ class _Groups:
                 untried |= {(g, joined): self.distance(g, joined) for g in self.centres if g != joined}
 
 
-def find_modes(rows: Floats, known: Floats, rng: np.random.Generator) -> Floats:
-    """The centres of the groups. `known` holds the centres of earlier regimes."""
-    rows = _dithered(rows, rng)
-    pieces = min(MOST_PIECES, len(rows) // _ROWS_IN_PIECE)
-    if pieces < 2:
-        return field_means(rows)[None]
-    labels = lloyd(rows, start_centres(rows, pieces, rng), max_iter=5).labels
+def _joined(rows: Floats, labels: Ints, known: Floats) -> Floats:
+    """The centres of the groups that these pieces make up, less those too small to be a regime."""
     groups = _Groups(rows, known)
     for label in np.unique(labels):
         groups.add(np.flatnonzero(labels == label))
     groups.join()
     sizes = {group: len(members) for group, members in groups.members.items()}
-    least = min(smallest_regime(len(rows)), max(sizes.values()))
+    least = min(max(_FEWEST_ROWS, _SMALLEST_SHARE * len(rows)), max(sizes.values()))
     return np.array([groups.centres[group] for group, size in sizes.items() if size >= least])
+
+
+def find_modes(rows: Floats, known: Floats, rng: np.random.Generator) -> Floats:
+    """The centres of the groups. `known` holds the centres of earlier regimes."""
+    rows = _dithered(rows, rng)
+    if (most := len(rows) // _ROWS_IN_PIECE) < 2:
+        return field_means(rows)[None]
+    for pieces in _PIECES:
+        labels = lloyd(rows, start_centres(rows, min(pieces, most), rng), max_iter=5).labels
+        centres = _joined(rows, labels, known)
+        if pieces >= min(3 * len(centres), most):
+            break
+    # A faint group's centre may wander off and halve its neighbour, so the gaps must outlast K-Means too.
+    while len(fewer := _joined(rows, lloyd(rows, centres).labels, known)) < len(centres):
+        centres = fewer
+    return fewer

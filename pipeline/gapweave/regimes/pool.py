@@ -28,7 +28,7 @@ def _with_fields(memory: Memory, given: Sequence[Field], wanted: Sequence[Field]
 
 
 def pooled(new: Memory, fields: Sequence[Field], previous: RegimeModel | None) -> tuple[Scaling, Memory, int]:
-    """The pool's scaling; its rows, the new ones first and then the newest remembered; and how many are new."""
+    """The pool's scaling; its rows, the new and then the newest remembered; and how many are new."""
     by_name = {field.name: field for field in [*(previous.fields if previous else []), *fields]}
     # In order of name, so that the order in which fields were first seen changes nothing.
     every = [by_name[name] for name in sorted(by_name)]
