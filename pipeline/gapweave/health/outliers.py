@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from gapweave.arrow import TIME, codes_of, micros
 from gapweave.columns import NOISE
-from gapweave.health.recent import observed_values, value_columns
+from gapweave.health.recent import observed_values, opened, value_columns
 from gapweave.panel import Field, Panel
 from gapweave.regimes.describe import outlier_fields
 from gapweave.regimes.model import RegimeModel
@@ -34,7 +34,7 @@ def outliers(
 
     The worst field comes first. Rows are sorted by entity and time, and the filters are those of `read`.
     """
-    store = store if isinstance(store, Store) else Store(store)
+    store = opened(store)
     fused, fields, model = Fused(store, entities, start, end), store.field_rules(), regime_model(store)
     tables = [_SCHEMA.empty_table()]
     for group in fused.groups([*value_columns(fields), "cluster", "density_cluster"]):

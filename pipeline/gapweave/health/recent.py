@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -56,8 +57,12 @@ class Recent:
         return seen | self.filled | (self.past.last > EARLIEST)
 
 
+def opened(store: Store | str | Path) -> Store:
+    return (store if isinstance(store, Store) else Store(store)).require()
+
+
 def from_store(store: Store) -> Recent:
-    state, fields = store.require().intake_state(), store.field_rules()
+    state, fields = store.intake_state(), store.field_rules()
     first, last = Fused(store).extent()
     if first > last:
         return _gather([], fields, 0, 1, 0, {})

@@ -12,7 +12,7 @@ from gapweave.frames import is_frame, to_arrow
 from gapweave.health.arrivals import dropping, silent
 from gapweave.health.drift import drifting
 from gapweave.health.finding import CONDITIONS, Finding
-from gapweave.health.recent import Recent, from_store, from_table
+from gapweave.health.recent import Recent, from_store, from_table, opened
 from gapweave.health.stuck import stuck
 from gapweave.store import Store
 
@@ -33,7 +33,7 @@ def sensor_health(data: Store | str | Path | Any) -> pa.Table:
     """
     if is_frame(data):
         return examine(from_table(to_arrow(data)))
-    return examine(from_store(data if isinstance(data, Store) else Store(data)))
+    return examine(from_store(opened(data)))
 
 
 def examine(recent: Recent) -> pa.Table:

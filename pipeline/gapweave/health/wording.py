@@ -32,9 +32,9 @@ def roughly(microseconds: float) -> str:
     return f"{seconds * 1000:.3g} ms" if seconds < 1 else f"{seconds:.2g} seconds"
 
 
-def amount(value: float, unit: str | None = None) -> str:
-    digits = f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
-    return f"{digits} {unit}" if unit else digits
+def amount(value: float, unit: str | None = None, digits: int = 4) -> str:
+    text = f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:.{digits}g}"
+    return f"{text} {unit}" if unit else text
 
 
 def percent(part: float, whole: float = 1) -> str:

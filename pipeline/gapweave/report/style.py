@@ -1,0 +1,63 @@
+"""Colours and lettering that all charts share."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import dates
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.colors import LinearSegmentedColormap, to_hex, to_rgb
+from numpy.typing import ArrayLike
+
+from gapweave.panel import Floats
+from gapweave.text import one_line
+
+INK, MUTED, RULE = "#1c2733", "#5b6876", "#d9dee4"
+FILL = "#d55e00"  # fills and gaps only; no regime takes it
+GAP_SHADES = LinearSegmentedColormap.from_list("gaps", ["#e8edf2", "#f6c08e", FILL, "#5e2600"])
+# Paul Tol's colour-blind safe "muted" scheme.
+_REGIMES = ("#332288", "#88ccee", "#117733", "#ddcc77", "#cc6677", "#44aa99", "#882255", "#999933", "#aa4499")
+_TINTS = (0.0, 0.5, -0.45, 0.75)  # towards white or black, for regimes past the scheme's nine
+
+
+def regime_colours(ids: Iterable[int]) -> dict[int, str]:
+    """A colour for each id: its own place in the scheme if no older regime has it, else the next free one."""
+    taken: set[int] = set()
+    colours = {}
+    for regime in sorted(set(ids)):
+        lap = len(taken) // len(_REGIMES)
+        places = (lap * len(_REGIMES) + (regime + step) % len(_REGIMES) for step in range(len(_REGIMES)))
+        place = next(place for place in places if place not in taken)
+        taken.add(place)
+        base, tint = np.array(to_rgb(_REGIMES[place % len(_REGIMES)])), _TINTS[lap % len(_TINTS)]
+        colours[regime] = to_hex(tuple(base + abs(tint) * ((tint > 0) - base)))
+    return colours
+
+
+def label(name: str, width: int = 22) -> str:
+    """A user's name on one line, cut in the middle to about `width` Latin letters."""
+    text = one_line(name)
+    wide = sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
+    if len(text) + wide <= width:
+        return text
+    half = (width - 1) * len(text) // (len(text) + wide) // 2
+    return f"{text[:half]}…{text[-half:]}"
+
+
+def name_ticks(axis: Axis, places: ArrayLike, names: Sequence[str], **style: Any) -> None:
+    axis.set_ticks(places, [label(name) for name in names], parse_math=False, **style)
+    axis.set_tick_params(length=0)
+
+
+def days(microseconds: ArrayLike) -> Floats:
+    """Times as matplotlib's date numbers."""
+    return np.asarray(dates.date2num(np.asarray(microseconds, np.int64).astype("datetime64[us]")))
+
+
+def time_axis(axes: Axes, start: int, end: int) -> None:
+    locator = dates.AutoDateLocator(tz="UTC", minticks=4, maxticks=10)
+    axes.xaxis.set_major_locator(locator)
+    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz="UTC"))
+    axes.set_xlim(*days([start, end]))
