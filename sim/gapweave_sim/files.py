@@ -39,11 +39,18 @@ class Written:
         )
 
 
+def require_unused(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is in use, and has been left as it is. Name a new or empty folder.")
+
+
 def write_simulation(scenario: Scenario, folder: str | Path, progress: Progress = no_progress) -> Written:
     """Write the run into a new or empty folder, in bounded memory. Lines are in order of arrival."""
-    folder = Path(folder)
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} is in use, and a simulation needs a new or empty folder. Name another.")
+    require_unused(Path(folder))
+    return write_files(scenario, Path(folder), progress)
+
+
+def write_files(scenario: Scenario, folder: Path, progress: Progress) -> Written:
     (folder / RECORDS_FOLDER).mkdir(parents=True)
     (folder / ROWS_FILE).parent.mkdir()
     written = Written(folder / CONFIG_FILE)

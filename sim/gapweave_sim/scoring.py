@@ -44,8 +44,8 @@ def _mean(values: Floats | Mask) -> float:
 
 def outlier_rates(truth: Truth, outlier: Mask, rows: Ints | slice = slice(None)) -> tuple[float, float]:
     """The shares of spiked and of clean rows that are flagged. `outlier` speaks of the truth's `rows`."""
-    spiked = truth.cells("spike").any(axis=1)[rows]
-    wrong = truth.cells("spike", "stuck", "drifting").any(axis=1)[rows]
+    spiked = truth.cells("spike")[rows].any(axis=1)
+    wrong = truth.cells("spike", "stuck", "drifting")[rows].any(axis=1)
     return _mean(outlier[spiked]), _mean(outlier[~wrong])
 
 

@@ -12,7 +12,7 @@ from gapweave_sim.faults import Reports
 from gapweave_sim.scenario import Scenario
 from gapweave_sim.sensors import FLEETS, LOCAL_FORMAT, LOCAL_ZONE, Sensor, quantities_of
 
-RECORDS_FOLDER = "raw"
+RECORDS_FOLDER, STORE_FOLDER = "raw", "store"
 
 
 def _is_csv(sensor: Sensor) -> bool:
@@ -64,7 +64,7 @@ def lines(sensor: Sensor, reports: Reports, entities: pa.Array) -> pa.Array:
 
 
 def config_text(scenario: Scenario) -> str:
-    text = ['store = "store"', f"window = {json.dumps(scenario.window)}"]
+    text = [f'store = "{STORE_FOLDER}"', f"window = {json.dumps(scenario.window)}"]
     for sensor in {sensor.file: sensor for sensor in FLEETS[scenario.fleet]}.values():
         text += ["", "[[sources]]", f'name = "{PurePath(sensor.file).stem}"']
         text += [f'path = "{RECORDS_FOLDER}/{sensor.file}"', f'time = "{sensor.time_column}"']

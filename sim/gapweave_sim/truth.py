@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 
 from gapweave.panel import Floats, Ints, Mask
 
-ROWS_FILE, EPISODES_FILE = "truth/rows.parquet", "truth/episodes.jsonl"
+TRUTH_FOLDER = "truth"
+ROWS_FILE, EPISODES_FILE = f"{TRUTH_FOLDER}/rows.parquet", f"{TRUTH_FOLDER}/episodes.jsonl"
 
 
 class Episode(NamedTuple):

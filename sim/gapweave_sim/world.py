@@ -33,7 +33,9 @@ class _Wander:
         self._last = random.standard_normal(shape)
 
     def take(self, windows: int) -> Floats:
-        path = self._random.standard_normal((windows, *self._last.shape)) * np.sqrt(1 - self._memory**2)
+        path: Floats = self._random.standard_normal((windows, *self._last.shape)) * np.sqrt(
+            1 - self._memory**2
+        )
         for step in path:
             step += self._memory * self._last
             self._last = step

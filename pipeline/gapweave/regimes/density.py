@@ -47,7 +47,8 @@ class CoreSet:
                 first_core_within(view[part], self._blocks, self._reach, found[part])
 
         thread_map(search, shards(len(found), views[0].shape[1] * CORES_IN_BLOCK))
-        return self._ids[found]
+        ids: Ints = self._ids[found]
+        return ids
 
 
 def density_labels(model: RegimeModel, panel: Panel, completed: Floats) -> Ints:

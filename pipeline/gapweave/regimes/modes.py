@@ -70,8 +70,8 @@ class _Groups:
             if len(own := np.sort(own[np.isfinite(own)])):
                 width = max(width, own[len(own) * 3 // 4])
         place = (along[across <= width + 1e-9] + 0.5) * _BINS
-        counts = np.bincount(place[(place >= 0) & (place < 2 * _BINS)].astype(np.int64), minlength=2 * _BINS)
-        counts = np.convolve(counts, np.ones(_BINS // 4), "valid")
+        binned = np.bincount(place[(place >= 0) & (place < 2 * _BINS)].astype(np.int64), minlength=2 * _BINS)
+        counts = np.convolve(binned, np.ones(_BINS // 4), "valid")
         peak = np.minimum(np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1])
         between = slice(_BINS // 2, -(_BINS // 2))
         peak, valley = peak[between], counts[between]

@@ -75,7 +75,7 @@ class Scaling:
     def measure(cls, values: Floats, fields: Sequence[Field], previous: "Scaling | None" = None) -> "Scaling":
         """The scaling of the fields that have a value here. `previous` speaks for those that do not vary."""
         seen = np.flatnonzero(~np.isnan(values).all(axis=0))
-        fields = [Field(fields[column].name, circular=fields[column].circular) for column in seen]
+        fields = [Field(fields[column].name, circular=fields[column].circular) for column in seen.tolist()]
         measures = [_middle_and_spread(column) for column in to_points(values[:, seen], fields).T]
         middle, spread = np.array(measures).reshape(-1, 2).T.copy()
         owner = owners(fields)
