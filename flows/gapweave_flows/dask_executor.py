@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import Any, Generic, Self, TypeVar
 
 import dask
-from prefect_dask import DaskTaskRunner
+from prefect_dask.task_runners import DaskTaskRunner
 
 from gapweave.config.operations import DaskConfig
 from gapweave.errors import UnreachableError
