@@ -50,6 +50,14 @@ def writable(values: NDArray[Any]) -> NDArray[Any]:
     return values if values.flags.writeable and values.flags.c_contiguous else values.copy()
 
 
+def transposed(cells: NDArray[Any]) -> NDArray[Any]:
+    """A C-ordered transpose, made a few rows at a time so that they stay in cache."""
+    turned = np.empty(cells.shape[::-1], cells.dtype)
+    for start in range(0, len(cells), 1_024):
+        turned[:, start : start + 1_024] = cells[start : start + 1_024].T
+    return turned
+
+
 def validity(array: pa.Array) -> Mask:
     if array.null_count == 0:
         return np.ones(len(array), bool)

@@ -168,8 +168,8 @@ class LivePass:
         state = {"generation": self._generation, "frontier": self.frontier, "rows": self.position}
         keep = 2 if self._is_current(table.state) else 1
         with self._store.snapshots.rotating("live", self._snapshot(), earlier, keep) as names:
-            state |= {"handovers": self._handovers, "snapshots": names}
-            table.commit(fused_schema(intake.numeric, intake.text), added, state, stale)
+            saved = {**state, "handovers": self._handovers, "snapshots": names}
+            table.commit(fused_schema(intake.numeric, intake.text), added, saved, stale)
         self._pending, self._unsaved = [], False
 
     def _snapshot(self) -> Arrays:

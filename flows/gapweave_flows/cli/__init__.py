@@ -1,5 +1,7 @@
 """The `gapweave` command. Each command imports what it needs when it runs, so that help is quick."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 
@@ -48,6 +50,9 @@ def gapweave() -> None:
 
 
 def main() -> None:
+    # The libraries' many lasting objects would be searched for cycles as they load, and again at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         gapweave()
     except (GapweaveError, OSError) as error:

@@ -76,8 +76,8 @@ def accumulate(
 
 
 @exact_kernel
-def conclude(how: int, period: float, totals: Floats, rows: Ints, out: Floats, column: int) -> None:
-    """Write the aggregate of each of `rows` into a column of `out`; NaN where there was no reading."""
+def conclude(how: int, period: float, totals: Floats, rows: Ints, out: Floats) -> None:
+    """Write the aggregate of each of `rows` into `out`; NaN where there was no reading."""
     for i in range(len(rows)):
         count, a, b, c, d = (
             totals[rows[i], 0],
@@ -105,7 +105,7 @@ def conclude(how: int, period: float, totals: Floats, rows: Ints, out: Floats, c
                 value = np.rint(np.arctan2(c, d) / (2 * np.pi) * period * 1e7) / 1e7 + 0.0
                 if value < 0 <= a:
                     value = np.rint((value + period) * 1e7) / 1e7
-        out[i, column] = value
+        out[i] = value
 
 
 @exact_kernel

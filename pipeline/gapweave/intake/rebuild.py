@@ -42,7 +42,7 @@ def start_generation(config: Config, store: Store) -> None:
 def _unit_changes(
     source: str, old: IntakeState, settings: dict[str, Any], catalog: Catalog
 ) -> dict[str, Affine]:
-    """For each field, what turns this source's stored values into those that reading it now would give."""
+    """By field, what turns this source's stored values into those that reading it now would give."""
     if not old.accepted.get(source) or not old.catalog:
         return {}
     stated = old.catalog["sources"].get(source, {}).get("stated_units", {})
@@ -60,8 +60,8 @@ def _unit_changes(
         change = options.pop()
         if not all(np.allclose(change, other) for other in options):
             raise ConfigError(
-                f"The columns {', '.join(columns)} of the source {source!r} all feed {field!r}, and the store "
-                "cannot tell their values apart to convert them differently. Use a new `store`."
+                f"The columns {', '.join(columns)} of the source {source!r} all feed {field!r}, "
+                "and the store cannot tell their values apart to convert them. Use a new `store`."
             )
         if change != (1, 0):
             changes[field] = change

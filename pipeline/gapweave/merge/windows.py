@@ -122,10 +122,12 @@ class _Totals:
         return row
 
     def _room(self, name: str) -> Floats:
-        old = self._totals.get(name, np.zeros((0, kernel.TOTALS)))
-        if len(old) < self._count or name not in self._totals:
-            self._totals[name] = np.zeros((max(self._count, 2 * len(old)), kernel.TOTALS))
-            self._totals[name][: len(old)] = old
+        old = self._totals.get(name)
+        if old is None or len(old) < self._count:
+            # Zeroed memory costs nothing until it is touched.
+            self._totals[name] = np.zeros((len(self._keys), kernel.TOTALS))
+            if old is not None:
+                self._totals[name][: len(old)] = old
         return self._totals[name]
 
     def _order(self, time: Ints, columns: dict[str, pa.ChunkedArray]) -> Floats:
@@ -143,12 +145,12 @@ class _Totals:
     def rows(self) -> Rows:
         merge, (window, code) = self._merge, self._keys[: self._count].T
         every_name = list(self._codes)
-        used = sorted(np.unique(code).tolist(), key=every_name.__getitem__)
+        used = sorted(np.flatnonzero(np.bincount(code)).tolist(), key=every_name.__getitem__)
         rank = np.zeros(len(every_name), np.int64)
         rank[used] = np.arange(len(used))
         order = np.lexsort((rank[code], window))
-        values = self._concluded(merge.numeric, order)
-        words = self._concluded(merge.text, order).T
+        values = np.ascontiguousarray(self._concluded(merge.numeric, order).T)
+        words = self._concluded(merge.text, order)
         texts = {
             name: from_codes(np.nan_to_num(codes), list(self._words[name]), ~np.isnan(codes))
             for name, codes in zip(merge.text, words, strict=True)
@@ -160,7 +162,8 @@ class _Totals:
         )
 
     def _concluded(self, names: Sequence[str], order: Ints) -> Floats:
-        values = np.empty((len(order), len(names)))
-        for index, name in enumerate(names):
-            kernel.conclude(*self._rules[name], self._room(name), order, values, index)
+        """Fields x rows."""
+        values = np.empty((len(names), len(order)))
+        for name, column in zip(names, values, strict=True):
+            kernel.conclude(*self._rules[name], self._room(name), order, column)
         return values

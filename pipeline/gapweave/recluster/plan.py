@@ -15,7 +15,7 @@ from gapweave.panel import Ints
 from gapweave.store.parts import Selection, View
 
 BLOCK_CELLS = 1_600_000
-_BLOCK_ENTITIES = 256
+_FEWEST_ENTITIES, _BLOCK_ENTITIES = 16, 256
 _CHANGING = frozenset([MERGED, LATE, WITHDRAWN])
 
 
@@ -75,13 +75,15 @@ def _blocks(
     occupancy = Occupancy.of(times(), window)
     if not names:
         return
-    ordered, count = sorted(names), -(-len(names) // _BLOCK_ENTITIES)
+    # A span is several margins long at least, or most of the work would go into margins.
+    budget, shortest = BLOCK_CELLS // max(len(intake.numeric), 10), 4 * margin // window
+    most = min(_BLOCK_ENTITIES, max(budget // shortest, _FEWEST_ENTITIES))
+    ordered, count = sorted(names), -(-len(names) // most)
     groups = [
         frozenset(ordered[i * len(names) // count : (i + 1) * len(names) // count]) for i in range(count)
     ]
     size, rows = len(groups[-1]), occupancy.most_rows(len(names), config.max_silence)
-    # A span is several margins long at least, or most of the work would go into margins.
-    budget = max(BLOCK_CELLS // max(len(intake.numeric), 10), 4 * size * margin // window)
+    budget = max(budget, size * shortest)
     for start, end in occupancy.cut(*edges, rows, budget * count):
         inside = (occupancy.starts >= start) & (occupancy.starts < end)
         held = int(np.ptp(occupancy.starts[inside])) + window if inside.any() else 0

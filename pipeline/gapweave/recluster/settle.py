@@ -76,7 +76,7 @@ def recluster(
             "recluster", lambda: fit_regimes(sample, previous, config.cluster, config.recluster)
         )
         levels = [series.level[series.rows_of(survey.series.entities)] for survey in surveys]
-        signed = series.signed.any(axis=0)
+        signed = series.signed.sum(axis=0) > 0
         tasks = [
             partial(job.settle, model, at, signed, table.folder) for job, at in zip(jobs, levels, strict=True)
         ]

@@ -50,9 +50,10 @@ class Folder:
         with replacing(folder / name) as draft, pa.OSFile(str(draft), "wb") as file:
             yield file
 
-    def files(self) -> list[fs.FileInfo]:
-        found = _filesystem(self.location).get_file_info(fs.FileSelector("", allow_not_found=True))
-        return [info for info in found if info.is_file]
+    def entries(self) -> list[fs.FileInfo]:
+        if self.is_local and not Path(self.location).is_dir():
+            return []
+        return list(_filesystem(self.location).get_file_info(fs.FileSelector("", allow_not_found=True)))
 
     def delete(self, name: str) -> None:
         with suppress(FileNotFoundError):

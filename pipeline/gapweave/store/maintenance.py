@@ -83,8 +83,9 @@ def _delete_old_snapshots(store: Store, keep_hours: int) -> int:
     }
     old = [
         file.base_name
-        for file in store.snapshots.folder.files()
-        if file.base_name not in named
+        for file in store.snapshots.folder.entries()
+        if file.is_file
+        and file.base_name not in named
         and time.time() - file.mtime.timestamp()
         > 3_600 * (_MODEL_HOURS if "model" in file.base_name else keep_hours)
     ]

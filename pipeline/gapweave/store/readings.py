@@ -89,7 +89,7 @@ class ReadingsWriter:
 
     def commit(self, state: dict[str, object]) -> None:
         table = self._store.readings
-        tables = [part.table for part in self._pending]
+        tables = list(View(table.folder, self._pending).scan())
         schema = pa.schema({c.name: c.type for t in (_OWN_COLUMNS.empty_table(), *tables) for c in t.schema})
         added = [write_part(table.folder, tables)] if tables else []
         table.commit(schema, added, state)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from gapweave.arrow import TIME, conform, from_codes, from_numpy
+from gapweave.arrow import TIME, conform, from_codes, from_numpy, transposed
 from gapweave.columns import HIGH, IMPUTED, LOW, MISSING, NOISE, OBSERVED, STATE
 from gapweave.panel import Fills, Labels, Panel
 
@@ -40,14 +40,14 @@ def fused_rows(
     }
     states = pa.array([MISSING, IMPUTED, OBSERVED])
     observed = ~np.isnan(panel.values)
-    values = np.where(observed, panel.values, fills.values)
+    values, observed = transposed(np.where(observed, panel.values, fills.values)), transposed(observed)
+    known = ~np.isnan(values)
+    filled, low, high = known & ~observed, transposed(fills.low), transposed(fills.high)
     for index, field in enumerate(panel.fields):
-        column = np.ascontiguousarray(values[:, index])
-        seen, known = observed[:, index], ~np.isnan(column)
-        columns[field.name] = from_numpy(column, known)
-        columns[field.name + STATE] = from_codes(known.view(np.int8) + seen, states)
-        columns[field.name + LOW] = from_numpy(fills.low[:, index], known & ~seen)
-        columns[field.name + HIGH] = from_numpy(fills.high[:, index], known & ~seen)
+        columns[field.name] = from_numpy(values[index], known[index])
+        columns[field.name + STATE] = from_codes(known[index].view(np.int8) + observed[index], states)
+        columns[field.name + LOW] = from_numpy(low[index], filled[index])
+        columns[field.name + HIGH] = from_numpy(high[index], filled[index])
     return pa.table({**columns, **texts})
 
 

@@ -32,6 +32,7 @@ REJECTS = pa.schema(
     ]
 )
 _MARKER = "gapweave.json"
+_FOLDERS = ("readings", "rejects", "live", "settled", "state")
 
 
 class Store:
@@ -65,6 +66,12 @@ class Store:
 
     def create(self) -> None:
         if not self._identify():
+            # Maintenance deletes what it does not know in these folders.
+            if taken := [name for name in _FOLDERS if (self.folder / name).entries()]:
+                raise StoreError(
+                    f"{self.folder.location} is not a store, yet has a folder {taken[0]!r}. "
+                    "Set `store` to a folder of its own."
+                )
             with self.folder.create(_MARKER) as file:
                 file.write(orjson.dumps({"format": FORMAT, "id": uuid.uuid4().hex}))
         self.id = self._identify()

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 import pyarrow as pa
@@ -16,10 +16,12 @@ from gapweave.arrow import EARLIEST, LATEST, micros, plain
 from gapweave.errors import StoreBusyError, StoreError
 from gapweave.store.folder import Folder
 from gapweave.store.parts import Part, View
+from gapweave.store.patches import changes, patch
 
 _WRITER = "gapweave"
 _LOG_DAYS = 2
 _RETRIES = 3
+_SMALL_STATE, _MOST_PATCHED = 8_000, 100  # characters, commits
 _SETTINGS = {
     # The log holds the writer's state, so `tidy` alone decides when old entries may go.
     "delta.enableExpiredLogCleanup": "false",
@@ -27,6 +29,14 @@ _SETTINGS = {
     "delta.dataSkippingNumIndexedCols": "4",
 }
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class _Base(NamedTuple):
+    """A commit that holds the whole state."""
+
+    sequence: int
+    time: float
+    state: str
 
 
 class Table:
@@ -37,7 +47,7 @@ class Table:
         self._delta: DeltaTable | None = None
         self._parts: list[Part] | None = None
         self._sequence = 0  # of commits with state
-        self._state_time = 0.0
+        self._base = _Base(0, 0.0, "{}")
         self.state: dict[str, Any] = {}
         self.refresh()
 
@@ -56,11 +66,17 @@ class Table:
                 self._load_state(self._delta, sequence)
 
     def _load_state(self, delta: DeltaTable, sequence: int) -> None:
+        wanted, patches = sequence, []
         for entry in delta.history():
-            if entry.get("gapweave.sequence") == sequence:
-                self.state = orjson.loads(entry["gapweave.state"])
-                self._sequence, self._state_time = sequence, entry["timestamp"] / 1000
-                return
+            if entry.get("gapweave.sequence") != wanted:
+                continue
+            if "gapweave.base" in entry:
+                wanted, patches = entry["gapweave.base"], orjson.loads(entry["gapweave.patches"])
+                continue
+            self._base = _Base(wanted, entry["timestamp"] / 1000, entry["gapweave.state"])
+            self.state, self._sequence = orjson.loads(self._base.state), sequence
+            patch(self.state, patches)
+            return
         raise StoreError(f"The log of {self.folder.location} has lost its last commit. Restore a backup.")
 
     @property
@@ -86,25 +102,34 @@ class Table:
         same_rows: bool = False,
     ) -> None:
         """Add and remove files, and save `state`, all at once. Maintenance gives no state."""
-        now = int(time.time() * 1000)
-        changes, writing = not same_rows, state is not None
+        now, new_rows = int(time.time() * 1000), not same_rows
         actions: list[AddAction | RemoveAction] = [
-            *(AddAction(str(part.name), part.size, {}, now, changes, _statistics(part)) for part in added),
-            *(RemoveAction(str(part.name), changes, now) for part in removed),
+            *(AddAction(str(part.name), part.size, {}, now, new_rows, _statistics(part)) for part in added),
+            *(RemoveAction(str(part.name), new_rows, now) for part in removed),
         ]
-        sequence, saved = self._sequence + 1, orjson.dumps(state)
-        properties = CommitProperties(
-            custom_metadata={"gapweave.sequence": sequence, "gapweave.state": saved.decode()},
-            app_transactions=[Transaction(_WRITER, sequence)],
-        )
         with self._reporting():
-            delta = self._land(plain(schema), actions, properties if writing else None)
-            if writing:
-                self.state, self._sequence, self._state_time = orjson.loads(saved), sequence, now / 1000
+            if state is None:
+                delta = self._land(plain(schema), actions, None)
+            else:
+                whole = _Base(self._sequence + 1, now / 1000, orjson.dumps(state).decode())
+                base, entry = self._entry(whole)
+                transactions = [Transaction(_WRITER, whole.sequence)]
+                delta = self._land(plain(schema), actions, CommitProperties(entry, None, transactions))
+                self.state, self._sequence, self._base = orjson.loads(whole.state), whole.sequence, base
             gone = {part.name for part in removed}
             if self._parts is not None:
                 self._parts = [part for part in self._parts if part.name not in gone] + list(added)
             delta.update_incremental()
+
+    def _entry(self, new: _Base) -> tuple[_Base, dict[str, Any]]:
+        """A state that lists many files is logged as patches to a recent whole one."""
+        base, entry = self._base, {"gapweave.sequence": new.sequence}
+        recent = new.sequence - base.sequence < _MOST_PATCHED and new.time - base.time < 3_600
+        if recent and len(new.state) > _SMALL_STATE:
+            patches = orjson.dumps(list(changes(orjson.loads(base.state), orjson.loads(new.state)))).decode()
+            if len(patches) < len(new.state) // 2:
+                return base, {**entry, "gapweave.base": base.sequence, "gapweave.patches": patches}
+        return new, {**entry, "gapweave.state": new.state}
 
     def _land(
         self, schema: pa.Schema, actions: list[AddAction | RemoveAction], writer: CommitProperties | None
@@ -139,7 +164,7 @@ class Table:
             return 0
         with self._reporting():
             deleted = self._delta.vacuum(keep_hours, False, enforce_retention_duration=False, full=True)
-            if time.time() - self._state_time < _LOG_DAYS * 86_400 / 2:
+            if time.time() - self._base.time < _LOG_DAYS * 86_400 / 2:
                 self._delta.cleanup_metadata()
         return len(deleted)
 

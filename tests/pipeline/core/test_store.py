@@ -144,3 +144,21 @@ def test_the_log_refuses_a_second_writer_that_no_lock_kept_out(filled):
         with pytest.raises(StoreBusyError):
             table.commit(pa.schema(schema), [], {"writer": 2})
     assert Store(filled.config.store_location).intake_state() == {"writer": 1}
+
+
+def test_a_large_state_is_logged_as_patches_and_read_back_whole(tmp_path):
+    table, state = Store(tmp_path).readings, {"files": {f"file{n}": {"at": n} for n in range(2000)}}
+    for step in range(5):
+        state["files"][f"file{step}"] = {"at": None, "more": [step]}
+        del state["files"][f"file{100 + step}"]
+        table.commit(pa.schema([("time", pa.timestamp("us", "UTC"))]), [], state)
+        table = Store(tmp_path).readings
+        assert table.state == state
+    assert max((tmp_path / "readings/_delta_log").glob("*.json")).stat().st_size < 2000
+
+
+def test_a_store_is_never_made_over_the_users_own_folders(pipeline, tmp_path):
+    (tmp_path / "data/readings").mkdir(parents=True)
+    (tmp_path / "data/readings/mine.csv").write_text("kept")
+    with pytest.raises(StoreError, match="folder of its own"):
+        pipeline(store="data").ingest()
