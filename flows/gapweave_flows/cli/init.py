@@ -13,7 +13,7 @@ from gapweave.errors import ConfigError, InputError
 if TYPE_CHECKING:
     from gapweave.config import Config
 
-_PREVIEW_ROWS, _PREVIEW_FIELDS, _PREVIEW_SOURCES = 5, 5, 4
+_PREVIEW_ROWS, _PREVIEW_FIELDS, _PREVIEW_SOURCES = 5, 4, 4
 
 
 @click.command()
@@ -61,12 +61,12 @@ def init(
     for source in proposal.sources:
         if source.time.doubt:
             raise InputError(
-                f"Wrote {out}, but {source.time.doubt} Choose a `time_format` for {source.settings['name']!r} there."
+                f"Wrote {out}, but {source.time.doubt} "
+                f"Choose a `time_format` for {source.settings['name']!r} there."
             )
     _preview(config)
-    say(
-        f"Wrote {out}, with a window of {proposal.window}. Check it, then: gapweave run {shlex.quote(str(out))}"
-    )
+    say(f"Wrote {out}, with a window of {proposal.window}.")
+    say(f"Check it, then: gapweave run {shlex.quote(str(out))}")
 
 
 def _paths(files: tuple[str, ...]) -> list[Path]:

@@ -44,7 +44,7 @@ class SourceConfig(Section):
     time: str | Annotated[list[str], Field(min_length=1)] | None = None
     time_format: str | None = None
     timezone: str = "UTC"
-    entity: str | None = None
+    entity: str | Annotated[list[str], Field(min_length=1)] | None = None
     entity_name: Annotated[str, Field(min_length=1)] | None = None
     metric: str | None = None
     value: str | None = None
@@ -113,6 +113,10 @@ class SourceConfig(Section):
     @property
     def time_columns(self) -> list[str]:
         return self.time if isinstance(self.time, list) else [self.time or "time"]
+
+    @property
+    def entity_columns(self) -> list[str]:
+        return [self.entity] if isinstance(self.entity, str) else self.entity or []
 
 
 class FieldConfig(Section):

@@ -96,7 +96,9 @@ class Assembler:
 
     def _by_field(self, columns: list[Column], shaped: Shaped) -> dict[str, list[Column]]:
         catalog = self._catalog
-        header = {column.name for column in columns} if shaped.sheet.headed else ()
+        header = (
+            {column.name for column in columns} if shaped.sheet.headed and not self._source.metric else ()
+        )
         # In the order of their first values, which is the same however the records are cut into batches.
         columns = sorted(
             (column for column in columns if len(column.rows)), key=lambda column: column.rows[0]

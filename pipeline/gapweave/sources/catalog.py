@@ -28,6 +28,10 @@ _NO_READING = re.compile(
 )
 
 
+# Where such words are the values themselves.
+_WORDY = re.compile(r"stat(us|e)|mode|event|message|note|remark|comment|alarm|error|fault|quality|flag", re.I)
+
+
 def says_no_reading(text: str) -> bool:
     return _NO_READING.fullmatch(text.strip()) is not None
 
@@ -43,7 +47,7 @@ def vote(columns: Sequence[Column]) -> Kind | None:
         for start in range(0, len(column.rows), 10 * VOTERS):
             part = column[start : start + 10 * VOTERS]
             words, numbers = part.text().to_pylist(), ~np.isnan(column.numbers[start:][: len(part.rows)])
-            silent = {word for word in set(words) if says_no_reading(word)}
+            silent = set() if _WORDY.search(column.name) else set(filter(says_no_reading, set(words)))
             ballots = zip(part.rows.tolist(), numbers.tolist(), words, strict=True)
             own += [(row, number) for row, number, word in ballots if number or word not in silent]
             if len(own) >= VOTERS:
@@ -102,7 +106,7 @@ class Catalog:
         name = heading.name
         if (declared := source.columns.get(name)) and declared.field:
             return declared.field
-        if heading.group is not None and source.entity != "measurement":
+        if heading.group is not None and "measurement" not in source.entity_columns:
             owner = self.memory(source).setdefault("measurements", {}).setdefault(name, heading.group)
             if owner != heading.group:
                 return self.wanted_name(source, Heading(f"{heading.group}.{name}"), header)
@@ -161,8 +165,8 @@ class Catalog:
             self._conversions[given][wanted] = None
             self.tell(
                 f"unit {name} {given}",
-                f"The source {source.name!r} gives {name!r} in {given!r}, and it is kept unconverted: {error}. "
-                "Set `unit`, or another `field`, under [sources.columns].",
+                f"The source {source.name!r} gives {name!r} in {given!r}, and it is kept unconverted: "
+                f"{error}. Set `unit`, or another `field`, under [sources.columns].",
             )
             return None
 
@@ -178,8 +182,8 @@ class Catalog:
         for name in self.config.fields:
             if _is_reserved(name):
                 raise ConfigError(
-                    f"[fields.{name}] has a name that the fused table uses for itself. Such a field is stored "
-                    f"as {name}_2: declare that, or set `field` under [sources.columns]."
+                    f"[fields.{name}] has a name that the fused table uses for itself. Such a field is "
+                    f"stored as {name}_2: declare that, or set `field` under [sources.columns]."
                 )
             if (other := seen.setdefault(name.casefold(), name)) != name:
                 raise ConfigError(f"[fields.{other}] and [fields.{name}] differ by case alone; rename one.")

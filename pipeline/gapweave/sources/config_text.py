@@ -53,7 +53,7 @@ def config_text(proposal: Proposal, store: str = "store") -> str:
 
 
 def _source_lines(source: SourceProposal) -> Iterator[str]:
-    settings = ({"timezone": "UTC"} if source.time.local else {}) | source.settings
+    settings: dict[str, Any] = ({"timezone": "UTC"} if source.time.local else {}) | source.settings
     for key, comment in _COMMENTS.items():
         if settings.get(key):
             yield _setting(key, settings[key], comment)

@@ -44,7 +44,7 @@ def parse_delimited(data: bytes, layout: Layout) -> Sheet:
     for row in (wanted & faulty).nonzero()[0].tolist():
         reason = next(reason for reason, rows_with in faults.items() if rows_with[row])
         if reason == _MISALIGNED and (cells := _realigned(rows.raw(row).decode(), layout)):
-            odd.add(row, [pair for pair in zip(layout.headings, cells, strict=True) if pair[0]])  # type: ignore[misc]
+            odd.add(row, [(name, cell) for name, cell in zip(layout.headings, cells, strict=True) if name])
         else:
             odd.reject(row, reason)
 
@@ -96,10 +96,8 @@ def _headers(rows: Rows, wanted: Mask, layout: Layout) -> Mask:
             and len(names) > 1
             and all(name[:1].isalpha() for name in names)
         ):
-            raise InputError(
-                f"a second header, with other columns, starts {rows.raw(row)[:80].decode(errors='replace')!r}. "
-                "Split the file there."
-            )
+            start = rows.raw(row)[:80].decode(errors="replace")
+            raise InputError(f"a second header, with other columns, starts {start!r}. Split the file there.")
     return found
 
 

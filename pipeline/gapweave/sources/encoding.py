@@ -42,7 +42,7 @@ class TextForm:
         )
 
     def lines(self, data: bytes) -> bytes:
-        """`data` as UTF-8 that ends with a line feed. Damage to UTF-8 itself stays, for a parser to reject."""
+        """`data` as UTF-8 that ends with a line feed. Damaged UTF-8 stays, for a parser to reject."""
         if self.encoding not in ("ascii", "utf-8"):
             data = data.decode(self.encoding, "replace").encode()
         data = data.removeprefix(codecs.BOM_UTF8)

@@ -125,31 +125,31 @@ class FileSource:
         try:
             with open_stream(path) as stream:
                 head = stream.read(HEAD_BYTES)
+                if stream.inode != stat[0] or zlib.crc32(head[: min(at.offset, EDGE_BYTES)]) != at.head:
+                    raise FileNotFoundError
                 if origin not in map(os.path.normpath, self._source.paths) and formats.is_export(path, head):
                     self._catalog.tell(
                         f"export {origin}", f"{origin} is one of gapweave's exports, and is not read."
                     )
                     head = b""
-                reader = self._reader(start.alias or origin, head) if head else None
+                reader = self._reader(start.alias or origin, head, final) if head else None
                 if reader is None:
-                    yield _Step(nothing, replace(at, done=True))
+                    yield _Step(nothing, replace(at, done=True, tail="held" if head and not final else None))
                 elif reader.by_lines and not start.whole:
-                    yield from self._line_steps(replace(nothing, reader=reader), stream, head, at, final)
+                    yield from self._line_steps(replace(nothing, reader=reader), stream, at, final)
                 else:
                     yield from self._whole_steps(replace(nothing, reader=reader), stream, head, at, final)
         except FileNotFoundError:  # rotated away since the glob; the next read looks for it
             yield _Step(nothing, start)
 
-    def _reader(self, name: str, head: bytes) -> Reader | None:
-        key = zlib.crc32(head, zlib.crc32(os.fsencode(name)))
+    def _reader(self, name: str, head: bytes, final: bool) -> Reader | None:
+        key = zlib.crc32(head, zlib.crc32(os.fsencode(name), final))
         if key not in self._readers:
             self._readers = dict(list(self._readers.items())[-255:])
-            self._readers[key] = Reader.of(name, head, self._source, self._config.fields)
+            self._readers[key] = Reader.of(name, head, self._source, self._config.fields, final)
         return self._readers[key]
 
-    def _line_steps(
-        self, nothing: Job, stream: Stream, head: bytes, at: Position, final: bool
-    ) -> Iterator[_Step]:
+    def _line_steps(self, nothing: Job, stream: Stream, at: Position, final: bool) -> Iterator[_Step]:
         reader = nothing.reader
         assert reader
         if at.tail_mark:
@@ -159,26 +159,27 @@ class FileSource:
                 yield _Step(nothing, replace(at, done=True))
                 return
             # A tail that was replaced, not continued, was a record of its own, and stands.
-            withdraws, at = at.provisional if same else None, replace(at, tail=None, tail_mark=None)
-            yield _Step(nothing, at, withdraws and f"{self._source.name}:{withdraws}")
+            withdraws, at = (
+                at.provisional if same else None,
+                replace(at, tail=None, tail_mark=None, provisional=None),
+            )
+            yield _Step(nothing, at, withdraws)
         at = replace(at, tail=None)
         for piece in cut(stream, at.offset, at.crc, reader.text.newline, reader.format == "csv"):
             job = replace(nothing, content=piece.data)
             if piece.ended or (stream.is_gzip and not stream.cut_short):
-                whole_end = piece.end - at.offset == len(piece.data)
-                edge = piece.data[-EDGE_BYTES:] if whole_end else b""
-                at = replace(at, offset=piece.end, crc=piece.crc, stored=stream.stored_offset, skip=0)
-                at = replace(
-                    at,
-                    head=zlib.crc32(head[: min(piece.end, EDGE_BYTES)]),
-                    edge=[len(edge), zlib.crc32(edge)],
-                )
+                at = at.after(piece, stream.stored_offset)
                 yield _Step(job, at)
-            elif not piece.data.strip(b" \t\r\0\x1a"):
+            elif stream.cut_short or not piece.data.strip(b" \t\r\0\x1a"):
                 break
             elif final or at.alias:
                 mark = [len(piece.data), zlib.crc32(piece.data)]
-                yield _Step(job, replace(at, done=True, tail="taken", tail_mark=mark), provisional=True)
+                name = f"{job.origin}@{piece.end}:{piece.crc}"
+                yield _Step(
+                    job,
+                    replace(at, done=True, tail="taken", tail_mark=mark, provisional=name),
+                    provisional=True,
+                )
                 return
             else:
                 at = replace(at, tail="held")
@@ -242,15 +243,16 @@ class FileSource:
         memory.clear()
         memory.update(kept)
         if records.entity.null_count == len(records):
-            after = replace(after, tail="unreadable" if len(records) else None, tail_mark=None)
+            after = replace(
+                after, tail="unreadable" if len(records) else None, tail_mark=None, provisional=None
+            )
             records = replace(self._assembler.records(shaped.part(0, 0), origin), notices=records.notices)
         positions[origin] = after
-        name = after.provisional and f"{self._source.name}:{after.provisional}"
-        return replace(records, positions={origin: after.to_json()}, provisional=name)
+        return replace(records, positions={origin: after.to_json()}, provisional=after.provisional)
 
     def _begin(self, job: Job, shaped: Shaped) -> None:
         source, reader = self._source, job.reader
-        # A file that starts inside a repeated hour carries on from the one before it. Any other starts afresh.
+        # A file that starts inside a repeated hour carries on from the one before. Any other starts afresh.
         if not (shaped.stamps.local[0] and in_repeated_hour(source.timezone, shaped.stamps.micros[:1])):
             self._catalog.memory(source).pop("repeated", None)
         if not reader or not reader.layout:
@@ -258,7 +260,7 @@ class FileSource:
         if reader.text.encoding == "cp1252" and not source.encoding:
             self._catalog.tell(
                 f"encoding {source.name}",
-                f"{job.origin} is not UTF-8, and was read as Windows-1252. If names look wrong, set `encoding`.",
+                f"{job.origin} was read as Windows-1252. If names look wrong, set `encoding`.",
             )
         names = {heading.name for heading in reader.layout.headings if heading}
         for name in () if source.metric else source.columns.keys() - names:

@@ -1,5 +1,6 @@
 """Which parser a file needs, and the pure work of parsing one piece."""
 
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -57,28 +58,30 @@ class Reader:
 
     @classmethod
     def of(
-        cls, name: str, head: bytes, source: SourceConfig, fields: Collection[str] = ()
+        cls, name: str, head: bytes, source: SourceConfig, fields: Collection[str] = (), final: bool = True
     ) -> "Reader | None":
-        """For the file that starts with `head`; None for a table that has no rows yet."""
+        """For the file that starts with `head`; None for a table that has no records yet."""
         if kind := _OTHER_KINDS.get(head[:4]):
             raise InputError(f"it is {kind}. Save or unpack it as CSV.")
         # A rotated file has its extension before a number.
         extensions = [_EXTENSIONS.get(suffix.lower()) for suffix in reversed(PurePath(name).suffixes)]
-        format = source.format or next(
-            filter(None, extensions), "jsonl" if head.lstrip()[:1] == b"{" else "csv"
-        )
+        by_content: Format = "jsonl" if head.lstrip()[:1] == b"{" else "csv"
+        format: Format = source.format or next((known for known in extensions if known), by_content)
         if format in ("parquet", "arrow"):
             return cls(format, TextForm("utf-8", "\n"))
         text = TextForm.of(head, source.encoding, format == "csv")
         lines = text.lines(head)
-        if format in ("json", "senml"):
+        indented = not source.format and format == "jsonl" and re.match(rb'\s*(\[\s*\n|\{\s*\n\s+")', lines)
+        if format in ("json", "senml") or indented:
             return cls("jsonl" if holds_lines(lines, len(head) < HEAD_BYTES) else "json", text)
         if format != "csv":
             return cls(format, text)
-        if len(head) >= HEAD_BYTES and (end := lines.rfind(b"\n", 0, -1)) >= 0:
-            lines = lines[: end + 1]
-        layout = find_layout(lines, source, fields)
-        return layout and cls(format, text, layout)
+        # Half a line could mislead the sniffer, so it counts only where there is no other record.
+        ended = lines if head.endswith(text.newline) else lines[: lines.rfind(b"\n", 0, -1) + 1]
+        layout = find_layout(ended, source, fields, final and ended == lines)
+        if not layout and ended != lines and (final or len(head) >= HEAD_BYTES):
+            layout = find_layout(lines, source, fields, True)
+        return cls(format, text, layout) if layout else None
 
     @property
     def by_lines(self) -> bool:

@@ -1,17 +1,19 @@
 """A file that is one JSON value: an array of records, a SenML pack, or an object that holds either."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from gapweave.errors import InputError
 from gapweave.sources import senml
 from gapweave.sources.cells import Cells
-from gapweave.sources.json_lines import Pairs, load_json, parse_json_lines
+from gapweave.sources.json_lines import DECODER, Pairs, load_json, parse_json_lines
 from gapweave.sources.limits import MAX_NESTING, TOO_DEEP
 from gapweave.sources.sheet import Sheet, SheetBuilder
 
 _RECORDS_A_SHEET = 50_000
+_NOT_BLANK = re.compile(r"\S")
 
 
 def holds_lines(head: bytes, is_all: bool) -> bool:
@@ -35,10 +37,16 @@ def _is_whole(line: bytes) -> bool:
 def parse_document(data: bytes, time_column: str) -> Iterator[Sheet]:
     """Its records, numbered in order in place of lines."""
     try:
-        records = _records(load_json(data), time_column) if data.strip() else []
+        records = [record for value in _values(data.decode()) for record in _records(value, time_column)]
         texts = [_written(record, 0) for record in records]
-    except ValueError as error:
-        raise InputError(f'{error}. For one record a line, set `format = "jsonl"`.') from None
+    except UnicodeDecodeError:
+        raise InputError("it is not UTF-8, as JSON must be. Set `encoding` in the source.") from None
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f'it is not valid JSON: {error}. For one record a line, set `format = "jsonl"`.'
+        ) from None
+    except RecursionError:
+        raise InputError(f"{TOO_DEEP}.") from None
     if all(isinstance(record, Pairs) for record in records) and senml.is_pack(records):
         builder = SheetBuilder()
         senml.add_pack(builder, range(len(records)), records, None)
@@ -46,6 +54,14 @@ def parse_document(data: bytes, time_column: str) -> Iterator[Sheet]:
         return
     for start in range(0, len(texts), _RECORDS_A_SHEET):
         yield parse_json_lines("\n".join([*texts[start : start + _RECORDS_A_SHEET], ""]).encode())
+
+
+def _values(text: str) -> Iterator[Any]:
+    """The values that follow each other in `text`, as `jq` prints them."""
+    at = 0
+    while start := _NOT_BLANK.search(text, at):
+        value, at = DECODER.raw_decode(text, start.start())
+        yield value
 
 
 def _records(value: Any, time_column: str) -> list[Any]:
@@ -70,7 +86,7 @@ def _written(value: Any, depth: int) -> str:
     if not isinstance(value, list):
         return json.dumps(value)
     if depth > 2 * MAX_NESTING:
-        raise ValueError(TOO_DEEP)
+        raise RecursionError
     if isinstance(value, Pairs):
         return "{" + ",".join(f"{json.dumps(key)}:{_written(item, depth + 1)}" for key, item in value) + "}"
     return "[" + ",".join(_written(item, depth + 1) for item in value) + "]"

@@ -23,7 +23,7 @@ class Pairs(list[tuple[str, Any]]):
 
 
 # Numbers stay as written, so that an id or an epoch in nanoseconds keeps every digit.
-_DECODER = json.JSONDecoder(
+DECODER = json.JSONDecoder(
     parse_float=senml.Number, parse_int=senml.Number, parse_constant=str, object_pairs_hook=Pairs
 )
 
@@ -62,13 +62,16 @@ def scan_json_lines(data: bytes, arrivals: Ints | None = None) -> tuple[Sheet, P
             columns.append(Column(Heading(names[-1]), grouped[0, start:end], cells))
         start = end
 
+    with_null = (verdicts >= kernel.WITH_NULL).nonzero()[0].astype(np.int32)
+    if scanned.all():
+        return Sheet(np.arange(len(text)), columns, {}, text, len(text)), with_null
     odd = SheetBuilder()
     for line in (verdicts == kernel.ODD).nonzero()[0].tolist():
         add_json(
             odd, line, data[starts[line] : ends[line]], None if arrivals is None else int(arrivals[line])
         )
     sheets = [Sheet(scanned.nonzero()[0], columns, lines=len(text)), odd.sheet(text)]
-    return interleave(sheets, text), (verdicts >= kernel.WITH_NULL).nonzero()[0].astype(np.int32)
+    return interleave(sheets, text), with_null
 
 
 def _unescaped(cells: Cells) -> Cells:
@@ -80,7 +83,7 @@ def _unescaped(cells: Cells) -> Cells:
 def load_json(text: bytes) -> Any:
     """Any JSON value. The ValueError for anything else is a reject's reason."""
     try:
-        return _DECODER.decode(text.decode("utf-8-sig").strip(" \t\r\n\0\x1e"))
+        return DECODER.decode(text.decode("utf-8-sig").strip(" \t\r\n\0\x1e"))
     except UnicodeDecodeError:
         raise ValueError(
             "not UTF-8, as JSON must be; set `encoding` if the whole file is in another"

@@ -25,6 +25,7 @@ _NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*(e[+-]?\d+)?", re.I)
 _DATE = re.compile(
     r"\d{1,4}[-/.](\d\d?|[a-z]{3})[-/.]\d{1,4}|\d\d? [a-z]{3,9} \d{4}|[a-z]{3,9} \d\d?, \d{4}", re.I
 )
+_LONG_TIME = re.compile(r"\d{9,}([.,]\d+)?|\d{8}[T _]\d.*|[A-Za-z]{3},? .*\d:\d\d.*")
 _CLOCK = re.compile(r"\d\d?:\d\d.*|[ap]m", re.I)
 _SNIFFED_BYTES = 4_000
 
@@ -59,8 +60,8 @@ def sniff_separator(head: bytes) -> str:
     return (dialect and dialect.delimiter) or ","
 
 
-def find_layout(head: bytes, source: SourceConfig, fields: Collection[str] = ()) -> Layout | None:
-    """The layout of a table that starts with these UTF-8 lines; None if it has not begun.
+def find_layout(head: bytes, source: SourceConfig, fields: Collection[str], complete: bool) -> Layout | None:
+    """The layout of a table that starts with these UTF-8 lines; None if it may yet begin further down.
 
     A source without `time` takes the header that looks most like one, or numbers the columns.
     """
@@ -72,7 +73,7 @@ def find_layout(head: bytes, source: SourceConfig, fields: Collection[str] = ())
         raise InputError(f"{TOO_MANY_FIELDS}.")
     rows, raws = [split.row(at)[: MAX_COLUMNS + 1] for at in numbers], [split.raw(at) for at in numbers]
     is_data = [_is_data(row) for row in rows]
-    if not any(is_data) and len(rows) < HEAD_LINES // 10:
+    if not any(is_data) and len(rows) < (2 if complete else HEAD_LINES):
         return None
     widths = Counter(len(row) for row, data in zip(rows, is_data, strict=True) if data)
     width = max(widths, key=lambda size: (widths[size], size), default=0)
@@ -107,23 +108,32 @@ def find_layout(head: bytes, source: SourceConfig, fields: Collection[str] = ())
         full = [raw for raw, row in zip(raws[first:], rows[first:], strict=True) if len(row) == sum(words)]
         places = _places(raws[at].decode(errors="replace"), names, words, full)
     decimal = source.decimal or _decimal(data, times, separator)
-    return Layout(separator, headings, decimal, header, raws[:first], times[0] if times else 0, words, places)
+    time_at = times[0] if times else 0
+    # Records may come before a header that the logger repeats.
+    preamble = [
+        raw
+        for raw, row in zip(raws[:first], rows, strict=False)
+        if not (len(row) == width > time_at and _is_time(row[time_at]))
+    ]
+    return Layout(separator, headings, decimal, header, preamble, time_at, words, places)
 
 
 def _is_data(row: Sequence[str]) -> bool:
     cells = [cell for cell in row if cell]
-    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
-    timed = any(map(_DATE.match, cells)) or any(len(number) > 9 for number in numbers)
-    return timed or 2 * len(numbers) >= len(cells)
+    return any(map(_is_time, cells)) or 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) >= len(cells)
+
+
+def _is_time(cell: str) -> bool:
+    return bool(_DATE.match(cell) or _LONG_TIME.fullmatch(cell))
 
 
 def _fits(row: Sequence[str], width: int) -> bool:
-    return not row[0].startswith("#") and (2 * len(row) > width or bool(_DATE.match(row[0])))
+    return not row[0].startswith("#") and (2 * len(row) > width or _is_time(row[0]))
 
 
 def _describes_columns(row: Sequence[str]) -> bool:
     """Whether a row under the header holds units, kinds of average or a rule."""
-    if any(_DATE.match(cell) or (_NUMBER.fullmatch(cell) and cell != "1") for cell in row):
+    if any(_is_time(cell) or (_NUMBER.fullmatch(cell) and cell != "1") for cell in row):
         return False
     return (len(row) > 1 and not row[0][:1].isdigit()) or not any(map(str.isalnum, row[0]))
 
@@ -170,7 +180,8 @@ def _aligned_names(names: list[str], header: str, row: list[str]) -> tuple[list[
     if not any(names):
         return [""] * len(words), words
     wide = [name for name in split_widely(header) if name != "#"]
-    names = names[1:] if names[0] == "#" and len(names) > len(row) else names
+    if names[0] == "#" and (len(names) > len(row) or _is_time(row[0])):  # a comment sign, not a row's number
+        names = names[1:]
     for candidate in (wide, names) if len(wide) > 1 else (names,):
         if len(candidate) == len(row):
             return candidate, [1] * len(row)
@@ -201,8 +212,7 @@ def _has_row_names(names: list[str], data: list[list[str]], words: int) -> bool:
     longer = [row[0] for row in data if len(row) == (words or len(names)) + 1]
     if 2 * len(longer) <= len(data) or len(set(longer)) < len(longer):
         return False
-    is_time = _DATE.match(longer[0]) or (len(longer[0]) > 8 and _NUMBER.fullmatch(longer[0]))
-    return not (is_time and TIME_NAME.search(names[0]))
+    return not (_is_time(longer[0]) and TIME_NAME.search(names[0]))
 
 
 def _headings(
@@ -233,11 +243,11 @@ def _headings(
 
 def key_columns(source: SourceConfig) -> list[str]:
     """The columns that say whose record it is, when, and of what."""
-    return [*source.time_columns, *filter(None, (source.entity, source.metric, source.value))]
+    return [*source.time_columns, *source.entity_columns, *filter(None, (source.metric, source.value))]
 
 
 def _check_columns(source: SourceConfig, names: Sequence[str | None], separator: str) -> None:
-    needed = {"time": source.time_columns if source.time else [], "entity": [source.entity]}
+    needed = {"time": source.time_columns if source.time else [], "entity": source.entity_columns}
     for key, wanted in (needed | {"metric": [source.metric], "value": [source.value]}).items():
         if absent := [name for name in wanted if name and name not in names]:
             shown = ", ".join(repr(name[:40]) for name in names[:30] if name)

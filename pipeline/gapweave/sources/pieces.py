@@ -1,6 +1,7 @@
 """Cutting a file, gzipped or not, into pieces of whole lines."""
 
 import gzip
+import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,6 +47,10 @@ class Stream:
             self._unzipped.rewind()
         while (ahead := offset - self._unzipped.tell()) and self.read(min(ahead, PIECE_BYTES)):
             pass
+
+    @property
+    def inode(self) -> int:
+        return os.fstat(self._file.fileno()).st_ino
 
     @property
     def stored_offset(self) -> int:

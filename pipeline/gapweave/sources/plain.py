@@ -1,6 +1,6 @@
 """One file as an Arrow table, with no config: read the way `gapweave init` would propose."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from gapweave.sources.catalog import vote
 from gapweave.sources.formats import blaming
 from gapweave.sources.markers import find_markers
 from gapweave.sources.numbers import read_numbers
-from gapweave.sources.shape import tidy
+from gapweave.sources.shape import entity_column, tidy
 from gapweave.sources.sheet import Column, Sheet
 from gapweave.sources.survey import Survey, by_name, sheets
 from gapweave.sources.time_columns import find_time
@@ -25,17 +25,21 @@ def read_table(
 ) -> tuple[pa.Table, str | None, str | None]:
     """The file's columns and rows in order, and the names of its time and entity columns.
 
-    Readings are float64, the time a timestamp, and all else text, row numbers too. A time in several
-    columns is added as one more. `given` may set `time`, `time_format`, `entity`, `missing`, `real`,
-    `decimal`, `separator` and `encoding`. `tell` hears of each column in which cells became gaps.
+    Readings are float64, the time a timestamp, and all else text, row numbers too. A time or
+    entity in several columns is added as one more. `given` may set `time`, `time_format`, `entity`,
+    `missing`, `real`, `decimal`, `separator` and `encoding`. `tell` hears of cells that became gaps.
     """
     path, given = Path(path), given or SourceConfig()
     with blaming(str(path)):
         survey = Survey(path, given)
         sheet = _whole(path, given)
         columns, size = by_name(sheet), len(sheet)
-        entity, time_name, arrays = survey.settings.get("entity"), None, {}
-        labels = {entity, *survey.settings["ignore"], *(survey.columns.keys() - survey.fields.keys())}
+        entity, time_name, arrays = None, None, {}
+        labels = {
+            *survey.entity_columns,
+            *survey.settings["ignore"],
+            *(survey.columns.keys() - survey.fields.keys()),
+        }
         for name, column in columns.items():
             if name not in labels:
                 column = read_numbers(column, sheet.decimal, given.missing)
@@ -43,6 +47,11 @@ def read_table(
                 arrays[name] = _labels(column, size)
             else:
                 arrays[name] = _readings(column, size, given, tell)
+        if names := survey.entity_columns:
+            if absent := [name for name in names if name not in columns]:
+                raise InputError(f"it has no column {absent[0]!r}.")
+            entity = names[0] if len(names) == 1 else _free_name("entity", arrays)
+            arrays[entity] = _labels(entity_column([columns[name] for name in names]), size)
         if survey.time:
             pinned = given.model_copy(
                 update={"time": survey.time.columns, "time_format": survey.settings.get("time_format")}
@@ -51,16 +60,14 @@ def read_table(
             if time is None or time.doubt:
                 doubt = time.doubt if time else "most of its times cannot be read."
                 raise InputError(f"{doubt} Give the `time_format`, or save the times as 2024-05-31 13:00.")
-            time_name = time.columns[0]
-            if len(time.columns) > 1:
-                time_name = next(
-                    name
-                    for n in range(len(arrays) + 1)
-                    if (name := "time" + "_" * n).lower() not in map(str.lower, arrays)
-                )
+            time_name = time.columns[0] if len(time.columns) == 1 else _free_name("time", arrays)
             kind = pa.timestamp("us", None if time.local else "UTC")
             arrays[time_name] = pa.array(time.micros, kind, mask=time.micros == NEVER)
     return pa.table(arrays), time_name, entity
+
+
+def _free_name(name: str, taken: Collection[str]) -> str:
+    return _free_name(f"{name}_", taken) if name in map(str.lower, taken) else name
 
 
 def _whole(path: Path, source: SourceConfig) -> Sheet:
@@ -92,9 +99,7 @@ def _readings(column: Column, size: int, given: SourceConfig, tell: Callable[[st
     if len(sound) < len(column.rows):
         lost = column[np.delete(np.arange(len(column.rows)), sound)]
         examples = ", ".join(repr(text[:20]) for text in lost.text().unique()[:3].to_pylist())
-        tell(
-            f"In {column.name!r}, {len(lost.rows):,} cells such as {examples} are no readings, and count as gaps."
-        )
+        tell(f"In {column.name!r}, {len(lost.rows):,} cells such as {examples} count as gaps.")
     values = np.full(size, np.nan)
     values[column.rows[sound]] = column.numbers[sound]
     return pa.array(values, mask=np.isnan(values))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from gapweave.errors import InputError
-from gapweave.sources.pieces import PIECE_BYTES, Stream, open_stream
+from gapweave.sources.pieces import PIECE_BYTES, Piece, Stream, open_stream
 
 EDGE_BYTES = 1_024
 _CHECKED_WHOLE = 8 << 20  # beyond this, a file that has only grown is checked at its two ends
@@ -34,15 +34,26 @@ class Position:
     # A last line with no line end: "held" for a final read, or "unreadable" in one, or else "taken".
     tail: Literal["held", "unreadable", "taken"] | None = None
     tail_mark: list[int] | None = None  # length and CRC of a tail that was taken
+    provisional: str | None = None  # the name of that tail's batch
     alias: str | None = None  # its name in the glob, if it was rotated out
     gone: bool = False
 
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value}
 
-    @property
-    def provisional(self) -> str | None:
-        return (self.tail_mark and f"{self.offset}-{self.crc}-{self.tail_mark[1]}") or None
+    def after(self, piece: Piece, stored: int) -> "Position":
+        # Of an overlong line, a piece has only the start.
+        edge = piece.data[-EDGE_BYTES:] if piece.end - self.offset == len(piece.data) else b""
+        head = zlib.crc32(piece.data[: max(EDGE_BYTES - self.offset, 0)], self.head)
+        return replace(
+            self,
+            offset=piece.end,
+            crc=piece.crc,
+            head=head,
+            edge=[len(edge), zlib.crc32(edge)],
+            stored=stored,
+            skip=0,
+        )
 
 
 def crc_of(stream: Stream, start: int, size: int) -> int | None:
@@ -137,7 +148,7 @@ def _adopt(
 
 
 def _siblings(folder: Path, origin: str, position: Position) -> Iterable[tuple[str, list[int]]]:
-    """Files beside `origin` that rotation could have made of it: the same file, or its name with an ending."""
+    """What rotation could have made of `origin` in its folder: the same file, or its name with an ending."""
     parent, name = os.path.split(position.alias or origin)
     try:
         entries = list(os.scandir(folder / parent))

@@ -19,7 +19,7 @@ from gapweave.sources.catalog import vote
 from gapweave.sources.formats import blaming
 from gapweave.sources.shape import shape
 from gapweave.sources.sheet import loose
-from gapweave.sources.survey import Survey, markers_in
+from gapweave.sources.survey import Survey, by_name, markers_in
 from gapweave.sources.time_columns import FoundTime
 from gapweave.sources.time_patterns import NEVER
 from gapweave.sources.timing import proven_order
@@ -116,7 +116,7 @@ def _look_at(path: Path, given: SourceConfig) -> FileSeen:
     shaped = shape(survey.sheet, SourceConfig(time="\0", ignore=ignore, **keys))
     fields: dict[str, FieldSeen] = {}
     constants, series = {}, (np.empty(0, np.int64), np.empty(0))
-    for column in shaped.sheet.columns:
+    for column in by_name(shaped.sheet).values():
         assert column.numbers is not None
         seen = FieldSeen(vote([column]), column.heading.unit)
         if seen.kind != "text":
@@ -130,7 +130,7 @@ def _look_at(path: Path, given: SourceConfig) -> FileSeen:
                 series = series if len(series[0]) else (times[sound][:10_000], column.numbers[sound][:10_000])
         elif len(column.rows) == len(shaped) and len(values := column.text().unique()) == 1:
             constants[column.name] = values[0].as_py()
-        fields.setdefault(column.name, seen).add(seen)
+        fields[column.name] = seen
     known = survey.time.micros[survey.time.micros != NEVER]
     survey.time.micros = np.array([known.min(), known.max()])
     header = frozenset(
@@ -142,7 +142,7 @@ def _look_at(path: Path, given: SourceConfig) -> FileSeen:
 def _usual_step(times: Ints, entity: np.ndarray) -> float | None:
     order = np.lexsort((times, entity))
     steps = np.diff(times[order])[np.diff(entity[order]) == 0]
-    return float(np.median(steps[steps > 0])) if (steps > 0).any() else None
+    return float(np.quantile(steps[steps > 0], 0.5, method="lower")) if (steps > 0).any() else None
 
 
 def _by_entity(files: list[FileSeen]) -> list[list[FileSeen]]:
@@ -175,7 +175,7 @@ def _source(files: list[FileSeen], folder: Path, given: SourceConfig) -> SourceP
     for file in files:
         for name, seen in file.fields.items():
             fields.setdefault(name, seen).add(seen)
-    stem = re.sub(r"[\W_\d]+$", "", os.path.commonprefix([_stem(file.path) for file in files]))
+    stem = re.sub(r"[\W_\d]+$", "", _shared_start([_stem(file.path) for file in files]))
     name = _stem(first.path) if len(files) == 1 else stem or first.path.resolve().parent.name
     settings = {
         "name": name or "data",
@@ -184,11 +184,10 @@ def _source(files: list[FileSeen], folder: Path, given: SourceConfig) -> SourceP
     }
     settings |= given.model_dump(exclude_defaults=True)
     time = next((file.time for file in files if file.time.doubt), first.time)
-    if order := proven_order(
-        {key: sum(file.time.proofs.get(key, 0) for file in files) for key in ("day", "month")}
-    ):
-        if len(formats := {file.time.formats.get(order) for file in files}) == 1 and None not in formats:
-            settings["time_format"], time.doubt = formats.pop(), None
+    proofs = {order: sum(file.time.proofs.get(order, 0) for file in files) for order in ("day", "month")}
+    formats = {file.time.formats.get(proven_order(proofs) or "") for file in files}
+    if len(formats) == 1 and None not in formats:
+        settings["time_format"], time.doubt = formats.pop(), None
 
     readings = set().union(*(seen.readings for seen in fields.values()))
     everywhere = set().union(*(seen.markers for seen in fields.values())) - readings
@@ -196,6 +195,10 @@ def _source(files: list[FileSeen], folder: Path, given: SourceConfig) -> SourceP
     own = {name: sorted(seen.markers - seen.readings - everywhere, key=str) for name, seen in fields.items()}
     settings["columns"] = {name: {"missing": markers} for name, markers in own.items() if markers}
     return SourceProposal(settings, fields, time)
+
+
+def _shared_start(texts: list[str]) -> str:
+    return os.path.commonprefix(texts)  # noqa: RUF071  (by letter, not by folder)
 
 
 def _stem(path: Path) -> str:
@@ -211,7 +214,7 @@ def _pattern(paths: list[Path], folder: Path) -> str | list[str]:
         names.append(Path(relative if near else os.path.abspath(path)).as_posix())
     if len(names) == 1:
         return names[0]
-    start = re.sub(r"\d[\d_-]*$", "", os.path.commonprefix(names))
+    start = re.sub(r"\d[\d_-]*$", "", _shared_start(names))
     pattern = f"{glob.escape(start)}*{glob.escape(paths[0].suffix)}"
     return (
         pattern

@@ -39,7 +39,7 @@ class Decoder:
         self._messages = Assembler(source, catalog, "message")
 
     def records(self, data: Any, now_us: int) -> Records:
-        """One record for each dict, or each row of a frame. Unless `time` is set, one without gets `now_us`."""
+        """A record for each dict, or row of a frame. Unless `time` is set, one without gets `now_us`."""
         try:
             shaped = shape(_frame_sheet(data) if is_frame(data) else _dict_sheet(list(data)), self._source)
             arrivals = None

@@ -6,6 +6,7 @@ from typing import Any
 
 from gapweave.sources.sheet import Heading, SheetBuilder
 
+BASE_NAME = Heading("bn", is_text=True)
 _VALUES = ("v", "vs", "vb", "vd")
 _LABELS = {"bn", "bt", "bu", "bv", "bs", "bver", "n", "u", "s", "t", "ut", *_VALUES}
 _RELATIVE_BELOW = 2**28  # seconds
@@ -62,7 +63,7 @@ def _resolved(record: dict[str, Any], now: int | None) -> list[tuple[Heading, st
         seconds += Decimal(now) / 1_000_000
     cells = [(Heading("time"), f"{seconds:.6f}")]
     if base_name:
-        cells.append((Heading("bn", is_text=True), base_name.rstrip(":/.-_") or base_name))
+        cells.append((BASE_NAME, base_name.rstrip(":/.-_") or base_name))
     # With no name of its own, a record is told from its neighbours by its unit, as in the RFC's examples.
     name = name or unit or "value"
     if "v" in record:

@@ -13,9 +13,12 @@ from gapweave.config.sources import SourceConfig
 from gapweave.sources.layout import key_columns
 from gapweave.sources.limits import MAX_NAME_LENGTH, TOO_MANY_FIELDS
 from gapweave.sources.numbers import read_numbers
+from gapweave.sources.senml import BASE_NAME
 from gapweave.sources.sheet import MAX_COLUMNS, Column, Heading, Sheet, joined, respelled
 from gapweave.sources.time_patterns import NEVER
-from gapweave.sources.times import Stamps, read_stamps
+from gapweave.sources.times import Stamps, read_stamps, spliced
+
+_BLANKS = " \t\r\n\0\xa0\ufeff\u200b"
 
 
 @dataclass(frozen=True)
@@ -59,11 +62,20 @@ def shape(sheet: Sheet, source: SourceConfig) -> Shaped:
     key = {name: _one_a_row(name, found, faults) for name, found in keyed.items()}
 
     stamps = Stamps(np.full(size, NEVER), np.zeros(size, bool), np.zeros(size, bool))
-    if all(parts := [key[name] for name in source.time_columns]):
-        stamps = read_stamps([part for part in parts if part], size, source.time_format, sheet.headed)
+    if len(parts := [part for name in source.time_columns if (part := key[name])]) == len(
+        source.time_columns
+    ):
+        stamps = read_stamps(parts, size, source.time_format, sheet.headed)
     entity, entities = np.zeros(size, np.int32), [source.entity_name or source.name]
     if source.entity:
-        entity, entities = _labels(key[source.entity], size)
+        parts = [part for name in source.entity_columns if (part := key[name])]
+        whole = len(parts) == len(source.entity_columns)
+        entity, entities = _labels(entity_column(parts) if whole else None, size)
+    elif not source.entity_name and (bases := [column for column in columns if column.heading == BASE_NAME]):
+        # SenML says whose records they are.
+        columns = [column for column in columns if column.heading != BASE_NAME]
+        codes, others = _labels(joined(bases), size)
+        entity, entities = codes + 1, entities + others
     if source.metric and source.value and (values := keyed[source.value]):
         columns += _by_metric(values, *_labels(key[source.metric], size), source.metric, faults)
 
@@ -75,6 +87,10 @@ def shape(sheet: Sheet, source: SourceConfig) -> Shaped:
                 read_numbers(column, sheet.decimal, [*source.missing, *(own.missing if own else ())])
             )
     return Shaped(replace(sheet, columns=fields, faults=faults), stamps, entity, entities)
+
+
+def entity_column(parts: list[Column]) -> Column:
+    return parts[0] if len(parts) == 1 else spliced(parts, "/")
 
 
 def _is_ignored(name: str, source: SourceConfig) -> bool:
@@ -94,7 +110,7 @@ def _one_a_row(name: str, columns: list[Column], faults: dict[int, str]) -> Colu
 
 def tidy(text: pa.Array) -> pa.Array:
     """Text without outer blanks, and with accents in the one form that compares equal."""
-    text = pc.utf8_trim(text, " \t\r\n\0\xa0\ufeff\u200b")
+    text = pc.utf8_trim(text, _BLANKS)
     if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
         return text
     coded = pc.dictionary_encode(text)
@@ -111,7 +127,9 @@ def _labels(column: Column | None, size: int) -> tuple[Places, list[str]]:
     labels: dict[str, int] = {}
     places = [
         labels.setdefault(label, len(labels)) if 0 < len(label) <= MAX_NAME_LENGTH and label != "NaN" else -1
-        for label in tidy(coded.dictionary).to_pylist()
+        for label in (
+            unicodedata.normalize("NFC", raw.strip(_BLANKS)) for raw in coded.dictionary.to_pylist()
+        )
     ]
     codes[slice(None) if len(column.rows) == size else column.rows] = np.array(places, np.int32)[
         coded.indices.to_numpy()

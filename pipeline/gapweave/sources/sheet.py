@@ -78,21 +78,15 @@ class Sheet:
                 for start, end in zip(starts, ends, strict=True)
             ]
         assert self.raw is not None
-        parts = [_printed(column) for column in self.raw.take(pa.array(rows, pa.int64())).columns]
+        named = list(zip(self.raw.column_names, self.raw.columns, strict=True))
         return [
-            ", ".join(f"{name}={part[at]}" for name, part in zip(self.raw.column_names, parts, strict=True))[
-                :SHOWN_BYTES
-            ]
-            for at in range(len(rows))
+            ", ".join(f"{name}={_printed(cells[row])}" for name, cells in named)[:SHOWN_BYTES] for row in rows
         ]
 
 
-def _printed(column: pa.ChunkedArray) -> list[Any]:
+def _printed(cell: pa.Scalar) -> Any:
     # Python's own types cannot hold every timestamp.
-    values: list[Any] = (
-        column.cast(pa.string()) if pa.types.is_temporal(column.type) else column
-    ).to_pylist()
-    return values
+    return (cell.cast(pa.string()) if pa.types.is_temporal(cell.type) else cell).as_py()
 
 
 def loose(name: str) -> str:

@@ -93,8 +93,11 @@ class Survey:
         self.fields = {name: read_numbers(column, self.sheet.decimal, ()) for name, column in others.items()}
         self.kinds = {name: vote([column]) for name, column in self.fields.items()}
         self.settings |= self._long_layout()
-        if entity := source.entity or self._entity():
-            self.settings["entity"] = entity
+        self.entity_columns = source.entity_columns or self._entity()
+        if self.entity_columns:
+            self.settings["entity"] = (
+                self.entity_columns if len(self.entity_columns) > 1 else self.entity_columns[0]
+            )
         self.settings["ignore"] = [name for name in self.fields if self._is_bookkeeping(name)]
 
     @property
@@ -124,56 +127,78 @@ class Survey:
         sound = len(self.sheet) - len(self.sheet.faults)
         return [name for name, column in self.fields.items() if len(column.rows) >= 0.8 * sound]
 
-    def _entity(self) -> str | None:
-        """The column that is named like an entity, or else the one that tells simultaneous records apart."""
-        moments = np.zeros(len(self.sheet), np.int64)
-        if self.time:
-            moments = np.unique(self.time.micros, return_inverse=True)[1]
-        metric = self.codes(self.settings.get("metric"))
-        moments = moments * (metric.max() + 1) + metric
-        size, alone = len(moments), len(np.unique(moments))
-        ranks = {}
-        for name in self._filled():
-            column, named = self.fields[name], _ENTITY.fullmatch(loose(name).rpartition(".")[2])
-            assert column.numbers is not None
-            label = self.kinds[name] != "number" or not np.nansum(np.abs(column.numbers % 1))
-            if (
-                name in self.settings.values()
-                or not label
-                or not (named or (self.time and alone < 0.8 * size))
+    def _entity(self) -> list[str]:
+        """The column that is named like an entity, and those that tell simultaneous records apart."""
+        size = len(self.sheet)
+        moments = np.unique(self.time.micros, return_inverse=True)[1] if self.time else np.arange(size)
+        groups = _refined(moments, self.codes(self.settings.get("metric")))
+        labels = {name: self.codes(name) for name in self._filled() if self._is_label(name)}
+        named = [name for name in labels if _ENTITY.fullmatch(loose(name).rpartition(".")[2])]
+        # A name that comes once is a record's, not an entity's, unless the file is only a glimpse.
+        named = [name for name in named if labels[name].max() < size or size < 10 or not groups.any()]
+        named += [name for name in labels if self.reader.format == "lp" and name != "measurement"]
+        chosen: list[str] = []
+        while labels:
+            apart = {name: _refined(groups, codes).max() + 1 for name, codes in labels.items()}
+            best = max(
+                labels,
+                key=lambda name: (
+                    name in named,
+                    round(apart[name] / size, 1),
+                    self.kinds[name] == "text",
+                    -labels[name].max(),
+                ),
+            )
+            before, count = groups.max() + 1, labels[best].max()
+            settles = apart[best] >= 0.95 * size and before < 0.8 * size and 2 * count <= size + 1
+            # Readings that are whole numbers tell records apart too, but far less tidily.
+            tidy = count * before <= 2 * size or self.kinds[best] == "text"
+            if (best in named and (not chosen or apart[best] > 1.25 * before)) or (
+                settles and tidy and not chosen
             ):
-                continue
-            codes = self.codes(name)
-            count, apart = codes.max(), len(np.unique(codes * (moments.max() + 1) + moments))
-            if named and (count < size or (size < 10 and self.kinds[name] == "text") or alone == 1):
-                ranks[name] = (round(apart / size, 1), True, self.kinds[name] == "text", -named.start(), 0)
-            elif (
-                apart >= 0.95 * size
-                and 2 * count <= size + 1
-                and (count * alone <= 2 * size or self.kinds[name] == "text")
-            ):
-                ranks[name] = (round(apart / size, 1), False, self.kinds[name] == "text", 0, -count)
-        tags = [
-            name
-            for name in self._filled()
-            if self.reader.format == "lp" and self.fields[name].heading.is_text
-        ]
-        return max(
-            ranks, key=lambda name: ranks[name], default=next((t for t in tags if t != "measurement"), None)
-        )
+                chosen.append(best)
+                groups = _refined(groups, labels[best])
+            elif best not in named:
+                break
+            del labels[best]
+        return chosen
+
+    def _is_label(self, name: str) -> bool:
+        column = self.fields[name]
+        assert column.numbers is not None
+        if name in self.settings.values() or (self.time and name in self.time.repeats):
+            return False
+        if self.reader.format == "lp":
+            return column.heading.is_text
+        whole = column.numbers == np.floor(column.numbers)
+        return self.kinds[name] == "text" or bool(whole.all() and not _counts_rows(column))
 
     def _is_bookkeeping(self, name: str) -> bool:
         """Whether a column only numbers the rows, or gives their time again."""
-        if name in self.settings.values():
+        if name in self.settings.values() or name in self.entity_columns:
             return False
         if (self.time and name in self.time.repeats) or (
             "metric" in self.settings and loose(name) in ("unit", "units")
         ):
             return True
-        numbers = self.fields[name].numbers
-        assert numbers is not None
-        counts = len(numbers) > 1 and np.mean(np.abs(np.diff(numbers)) == 1) >= 0.9
-        return bool(counts and _COUNTER.fullmatch(loose(name)))
+        return _counts_rows(self.fields[name])
+
+
+def _counts_rows(column: Column) -> bool:
+    assert column.numbers is not None
+    if len(column.rows) < 2 or not _COUNTER.fullmatch(loose(column.name)):
+        return False
+    with np.errstate(invalid="ignore", over="ignore"):
+        steps = np.diff(column.numbers)
+    return bool(
+        max(np.mean(steps == 1), np.mean(steps == -1)) >= 0.9
+        and len(np.unique(column.numbers)) > len(steps) / 2
+    )
+
+
+def _refined(groups: Ints, codes: Ints) -> Ints:
+    """Numbers from 0 for the distinct pairs."""
+    return np.unique(groups * (codes.max() + 1) + codes, return_inverse=True)[1]
 
 
 def markers_in(column: Column) -> tuple[set[float | str], set[float]]:

@@ -17,7 +17,14 @@ from gapweave.sources.time_patterns import NEVER
 from gapweave.sources.times import read_stamps
 from gapweave.sources.timing import order_proofs, proven_order
 
-_PARTS = ("y{2,4}|yr|year|jahr", "mm?|mo|mon|month|monat", "dd?|dy|day|tag", "hh?|hr|hour|stunde", "mm|mn|min(ute)?", "ss|sec(ond)?|sekunde")  # fmt: skip
+_PARTS = (
+    "y{2,4}|yr|year|jahr",
+    "mm?|mo|mon|month|monat",
+    "dd?|dy|day|tag",
+    "hh?|hr|hour|stunde",
+    "mm|mn|min(ute)?",
+    "ss|sec(ond)?|sekunde",
+)
 _DAY_OF_YEAR = re.compile("doy|jday|julian(day)?|dayofyear|yday")
 _CLOCK = r"(?i)^\d\d?[:.]\d\d([:.]\d\d([.,]\d+)?)? ?([AP]M)?$"
 _HOUR = re.compile("hh?|hr|hour|stunde|time|hora|heure")
@@ -94,7 +101,7 @@ def _candidates(
         if name := next((name for name in left if re.fullmatch(pattern, loose(name))), None):
             left.remove(name)
         parts.append(name)
-    year, clock = parts[0], [name for name in parts[3 : (parts[3:] + [None]).index(None) + 3] if name]
+    year, clock = parts[0], [name for name in parts[3 : [*parts[3:], None].index(None) + 3] if name]
     clocks = [
         name for name, column in columns.items() if _share(column, _CLOCK) > 0.8 and not _are_numbers(column)
     ]
@@ -138,7 +145,10 @@ def _read(
         readings = {"day": stamps.micros[rows], "month": stamps.month_first}
         found.proofs = order_proofs(readings)
         telling = rows[
-            np.argmax((readings["day"] != readings["month"]) & (np.maximum(*readings.values()) > NEVER))
+            np.argmax(
+                (readings["day"] != readings["month"])
+                & (np.maximum(readings["day"], readings["month"]) > NEVER)
+            )
         ]
         example = " ".join(part[part.rows == telling].text()[0].as_py() for part in parts)
         for order, reading in readings.items():
@@ -149,7 +159,7 @@ def _read(
                 found.formats[order] = spelled
         likely = proven_order(found.proofs) or "day"
         found.micros[rows] = readings[likely]
-        if not proven_order(found.proofs) and not np.array_equal(*readings.values()):
+        if not proven_order(found.proofs) and not np.array_equal(readings["day"], readings["month"]):
             found.doubt = f"in {example!r} the day and the month cannot be told apart."
     return found
 

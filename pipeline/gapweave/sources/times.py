@@ -35,7 +35,7 @@ class Stamps:
 
 def read_stamps(parts: Sequence[Column], size: int, time_format: str | None, from_table: bool) -> Stamps:
     """`parts` are the time's columns, each with at most one cell a row."""
-    column = parts[0] if len(parts) == 1 else _spliced(parts)
+    column = parts[0] if len(parts) == 1 else spliced(parts, " ")
     if column.typed is not None and column.numbers is None:
         found = _typed(column.typed)
     else:
@@ -65,7 +65,8 @@ def _digits(column: Column) -> pa.Array:
     return pc.if_else(millionths > 0, pc.binary_join_element_wise(text, fraction, "."), text)
 
 
-def _spliced(parts: Sequence[Column]) -> Column:
+def spliced(parts: Sequence[Column], joint: str) -> Column:
+    """The columns' text joined, in the rows that all of them have."""
     rows = parts[0].rows
     for part in parts[1:]:
         if not np.array_equal(rows, part.rows):
@@ -73,7 +74,7 @@ def _spliced(parts: Sequence[Column]) -> Column:
     texts = [
         _digits(part if len(part.rows) == len(rows) else part[np.isin(part.rows, rows)]) for part in parts
     ]
-    return Column(parts[0].heading, rows, Cells.of(pc.binary_join_element_wise(*texts, " ")))
+    return Column(parts[0].heading, rows, Cells.of(pc.binary_join_element_wise(*texts, joint)))
 
 
 def _typed(values: pa.Array) -> Stamps:
@@ -175,4 +176,5 @@ def _match(
         other = swapped[codes][~left[codes]]
         stamps.doubtful = rows[~left[codes]]
         stamps.month_first = np.where((other >= EARLIEST) & (other < LATEST), other, NEVER)
-    return rows[left[codes]]
+    unmatched: Ints = rows[left[codes]]
+    return unmatched

@@ -1,0 +1,124 @@
+import tomllib
+from datetime import datetime
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from gapweave.errors import InputError
+from gapweave.sources.plain import read_table
+
+
+@pytest.fixture
+def init(cli, tmp_path, monkeypatch):
+    """Saves the files, runs `gapweave init` on them, and gives the config."""
+    monkeypatch.chdir(tmp_path)
+
+    def init(files, *options, code=0):
+        for name, text in files.items():
+            (tmp_path / name).write_text(text)
+        result = cli("init", *files, *options)
+        assert result.returncode == code, result.stderr
+        return tomllib.loads((tmp_path / "gapweave.toml").read_text())
+
+    return init
+
+
+def hourly(header, row, hours=range(6)):
+    return "\n".join([header, *(row.format(hour=hour, next=hour + 1) for hour in hours), ""]).lstrip()
+
+
+@pytest.mark.parametrize(
+    ("text", "settings"),
+    [
+        (
+            hourly("No,Date,Time,T", "{next},13.05.2024,{hour}:00,1"),
+            {"time": ["Date", "Time"], "time_format": "%d.%m.%Y %H:%M", "ignore": ["No"]},
+        ),
+        (hourly("yr,doy,hr,T", "2024,60,{hour},1"), {"time": ["yr", "doy", "hr"], "time_format": "%Y %j %H"}),
+        (hourly("date,hour,T", "2024-05-01,{hour},1"), {"time": ["date", "hour"]}),
+        (hourly("T,MESS_DATUM", "1,202405010{hour}"), {"time": "MESS_DATUM"}),
+        (
+            hourly("", "2024-05-01T0{hour}:00Z,1,2"),
+            {"time": "column1", "names": ["column1", "column2", "column3"]},
+        ),
+        (hourly("time,wd,T", "2024-05-01 0{hour}:00,NW,1"), {"entity_name": "a"}),
+        (hourly("time,who,T", "2024-05-01 0{hour}:00,x,1\n2024-05-01 0{hour}:00,y,2"), {"entity": "who"}),
+        (hourly("time,id,T", "2024-05-01 0{hour}:00,1,1\n2024-05-01 0{hour}:00,2,2"), {"entity": "id"}),
+        (
+            hourly("time,sensor,value,unit", "2024-05-01 0{hour}:00,t,1,C\n2024-05-01 0{hour}:00,p,2,Pa"),
+            {"metric": "sensor", "ignore": ["unit"]},
+        ),
+        (
+            hourly("time,a,b", "2024-05-01 0{hour}:00,-9999,---") + "2024-05-01 06:00,1,2\n",
+            {"missing": ["---", -9999]},
+        ),
+        (
+            hourly("time,t,p", "2024-05-01 0{hour}:00,999,999") + "2024-05-01 06:00,1,1001\n",
+            {"columns": {"t": {"missing": [999]}}},
+        ),
+    ],
+)
+def test_what_init_proposes(init, text, settings):
+    config = init({"a.csv": text})
+    assert config["window"] == "1h"
+    assert {key: config["sources"][0].get(key) for key in settings} == settings
+
+
+def test_tags_that_tell_series_apart_all_join_the_entity(init):
+    points = "".join(
+        f"air,site={s},room={r},make=x t=1 {time}\n" for time in (60, 120) for s in "ab" for r in "cd"
+    )
+    assert init({"a.lp": points})["sources"][0]["entity"] == ["site", "room"]
+
+
+def test_files_that_follow_each_other_are_one_source(init):
+    files = {f"log-{day}.csv": hourly("time,T", f"2024-05-0{day} 0{{hour}}:00,1") for day in (1, 2)}
+    (source,) = init(files)["sources"]
+    assert (source["path"], source["entity_name"]) == ("log-*.csv", "log")
+
+
+def test_like_files_for_the_same_hours_are_not_averaged_into_one_entity(init):
+    files = {
+        f"{name}.csv": hourly("time,T", f"2024-05-01 0{{hour}}:00,{len(name)}") for name in ("roof", "cellar")
+    }
+    assert [source["entity_name"] for source in init(files)["sources"]] == ["roof", "cellar"]
+
+
+def test_one_file_settles_the_order_of_day_and_month_for_another(init):
+    files = {f"{day}.csv": hourly("time,T", f"05/{day}/2024 {{hour}}:00,1") for day in ("12", "13")}
+    assert init(files)["sources"][0]["time_format"] == "%m/%d/%Y %H:%M"
+
+
+def test_names_from_a_file_cannot_add_settings(init):
+    config = init({"a.jsonl": '{"time":1714521600,"x\\nstore = \\"elsewhere\\"":1}\n'})
+    assert (config["store"], "store" in config["sources"][0]) == ("store", False)
+
+
+def test_a_config_is_replaced_only_on_request(init):
+    files = {"a.csv": hourly("time,T", "2024-05-01 0{hour}:00,1")}
+    init(files)
+    assert init(files, "--window", "2h", code=2)["window"] == "1h"
+    assert init(files, "--window", "2h", "--force")["window"] == "2h"
+
+
+def test_a_plain_table_keeps_its_rows_and_columns(tmp_path):
+    text = (
+        "No;Date;Time;site;T;wd\n1;13.05.2024;01:00;007;1,5;N\n2;;;007;-9999;\n3;13.05.2024;00:00;007;ERR;S\n"
+    )
+    (tmp_path / "a.csv").write_text(text)
+    told = []
+    table, time, entity = read_table(tmp_path / "a.csv", tell=told.append)
+    assert table.column_names == ["No", "Date", "Time", "site", "T", "wd", time]
+    assert table[time].to_pylist() == [datetime(2024, 5, 13, 1), None, datetime(2024, 5, 13)]
+    assert (table[entity].to_pylist(), table["T"].to_pylist()) == (["007"] * 3, [1.5, None, None])
+    assert "'-9999', 'ERR'" in told[0]
+
+
+def test_a_plain_table_needs_no_time_and_loses_no_line_silently(tmp_path):
+    pq.write_table(pa.table({"a": [1, None], "b": [None, None]}), tmp_path / "a.parquet")
+    table, time, entity = read_table(tmp_path / "a.parquet")
+    assert (table.to_pydict(), time, entity) == ({"a": [1, None], "b": [None, None]}, None, None)
+    (tmp_path / "a.csv").write_text("a,b\n1,2\n1,2\n3,4,5\n")
+    with pytest.raises(InputError, match="line 4"):
+        read_table(tmp_path / "a.csv")
