@@ -1,18 +1,40 @@
 """Completing a block of rows from both sides of each gap."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gapweave.panel import Fills, Floats, Mask, Panel
+from gapweave.fill import holdout
+from gapweave.fill.block import Block
+from gapweave.fill.context import Context
+from gapweave.fill.intervals import calibrate, classify, unfilled
+from gapweave.fill.layout import Sides
+from gapweave.fill.row_only import RowOnly
+from gapweave.fill.selfcheck import plain_is_better
+from gapweave.fill.unseen import fill_unseen
+from gapweave.panel import Fills, Floats, Ints, Mask, Panel
+from gapweave.threads import thread_map
 
 MARGIN_WINDOWS = 96  # on each side of the wanted rows
 CONTEXT_WINDOWS = 2_000  # in all, to learn from
 
 
 class Completion(NamedTuple):
-    fills: Fills  # for every row of the panel; gaps outside `wanted` may stay NaN
+    fills: Fills  # for every row of the panel; gaps outside `wanted` stay NaN
     quality: dict[str, dict[str, Any]]  # by field: cells, error, linear_error, coverage
+
+
+class Method(Protocol):
+    def estimate(self, field: int, passes: list[Sides], checking: Mask) -> tuple[Floats, Floats]: ...
+
+
+METHODS: dict[str, Callable[[Block], Method]] = {
+    "context": Context,
+    "conditional": partial(RowOnly, conditional=True),
+    "centres": partial(RowOnly, conditional=False),
+}
 
 
 def complete(
@@ -27,19 +49,108 @@ def complete(
     wanted: slice | None = None,
     signed: Mask | None = None,
 ) -> Completion:
-    """Fill the panel's gaps."""
-    values = panel.values.copy()
-    low, high = np.full_like(values, np.nan), np.full_like(values, np.nan)
-    for entity in np.unique(panel.entity):
-        rows = np.flatnonzero(panel.entity == entity)
-        rows = rows[np.argsort(panel.time[rows])]
-        for field in range(len(panel.fields)):
-            seen = ~np.isnan(values[rows, field])
-            gaps, known = rows[~seen], values[rows[seen], field]
-            if len(known):
-                values[gaps, field] = np.interp(panel.time[gaps], panel.time[rows[seen]], known)
-            else:
-                values[gaps, field] = levels[entity, field]
-            reach = np.quantile(np.abs(np.diff(known)), 0.9) if len(known) > 1 else 0.0
-            low[gaps, field], high[gaps, field] = values[gaps, field] - reach, values[gaps, field] + reach
-    return Completion(Fills(values, low, high), {})
+    """Fill the gaps in the `wanted` rows, each with a 90% interval.
+
+    `levels` (entities x fields) is each series' mean over all time; where it is NaN, gaps stay.
+    """
+    fills = unfilled(panel.values)
+    needed = np.zeros(panel.values.shape, np.bool_)
+    part = wanted or slice(None)
+    needed[part] = np.isnan(panel.values[part]) & ~np.isnan(levels)[panel.entity[part]]
+    if not needed.any():
+        return Completion(fills, {})
+    block = Block.of(panel, memberships, step, seed, signed, live=False)
+    model = METHODS[method](block) if block.channels.usable.any() else None
+    order = block.layout.order
+
+    def fill(field: int) -> dict[str, Any] | None:
+        gaps = needed[order, field]
+        if max_gap is not None:
+            gaps &= _gap_lengths(block, field, gaps) <= max_gap
+        parts, quality = [], None
+        binary = block.is_binary(field) and block.channels.usable[field].any()
+        if model:
+            rows, value, reach, quality = _fill_field(block, model, field, gaps)
+            parts.append((rows, value, reach))
+            gaps[rows] = False
+        if len(rows := np.flatnonzero(gaps)):
+            parts.append((rows, *fill_unseen(block, field, rows, levels[block.layout.entities, field])))
+        for rows, value, reach in parts:
+            value = block.domains[field].confine(np.round(value) if binary else value)
+            fills.values[order[rows], field] = value
+            fills.low[order[rows], field], fills.high[order[rows], field] = block.domains[field].interval(
+                value, reach
+            )
+        return quality
+
+    fields = np.flatnonzero(needed.any(axis=0)).tolist()
+    qualities = zip(fields, thread_map(fill, fields), strict=True)
+    return Completion(fills, {panel.fields[field].name: quality for field, quality in qualities if quality})
+
+
+def _gap_lengths(block: Block, field: int, gaps: Mask) -> Floats:
+    """At each of `gaps`, the time that its missing windows cover, in µs."""
+    layout = block.layout
+    sides = layout.sides(~np.isnan(layout.values[field]), gaps)
+    entity = layout.entity[sides.cells]
+    start, end = layout.time[layout.starts[entity]], layout.time[layout.starts[entity + 1] - 1]
+    start = np.where(sides.left < sides.cells, layout.time[sides.left] + block.step, start)
+    end = np.where(sides.right > sides.cells, layout.time[sides.right], end + block.step)
+    lengths = np.full(len(layout), np.inf)
+    lengths[sides.cells] = end - start
+    return lengths
+
+
+def _fill_field(
+    block: Block, model: Method, field: int, gaps: Mask
+) -> tuple[Ints, Floats, Floats, dict[str, Any] | None]:
+    """The gaps that have an observation on some side, their values, their intervals' reach, and the quality."""
+    layout, domain, known = block.layout, block.domains[field], block.layout.values[field]
+    usable, random = block.channels.usable[field], block.random(field)
+    passes = []
+    for hold in range(block.passes):
+        hides = block.hides(hold, field)
+        sides = layout.sides(usable & ~hides, hides)
+        kept = holdout.thin(layout.distance(sides), 3 * holdout.EXAMPLES // 2 // block.passes, random)
+        passes.append(Sides(sides.seen, sides.cells[kept], sides.index[kept]))
+    passes.append(layout.sides(usable, gaps))
+    rows = np.concatenate([sides.cells for sides in passes])
+    distance = np.concatenate([layout.distance(sides) for sides in passes])
+    line = np.concatenate([domain.between(known[s.left], known[s.right], layout.share(s)) for s in passes])
+    tried = slice(len(rows) - len(passes[-1].cells))
+    real = slice(tried.stop, None)
+    truth, entity, checking = known[rows[tried]], layout.entity[rows], block.checking(rows[tried])
+
+    value, doubt = model.estimate(field, passes, checking)
+    value = domain.confine(value)
+    if isinstance(model, Context):
+        errors = [domain.difference(guess[tried], truth) for guess in (value, line)]
+        value = np.where(
+            plain_is_better(*errors, entity[tried], checking, block.spread(field))[entity], line, value
+        )
+    if block.is_binary(field):
+        value = np.round(np.clip(value, 0, 1))
+    elif isinstance(model, Context) and domain.period is None:
+        value = _snapped(value, known[usable], truth, checking)
+
+    checked = np.flatnonzero(checking)
+    error = domain.difference(value[checked], truth[checked])
+    reach = doubt * calibrate(error, doubt[checked], distance[checked])[classify(distance)]
+    low, high = domain.interval(value[checked], reach[checked])
+    quality = len(checked) and {
+        "cells": len(checked),
+        "error": float(np.abs(error).mean()),
+        "linear_error": float(np.abs(domain.difference(line[checked], truth[checked])).mean()),
+        "coverage": domain.covers(value[checked], low, high, truth[checked]),
+    }
+    return rows[real], value[real], reach[real], quality or None
+
+
+def _snapped(value: Floats, known: Floats, truth: Floats, checking: Mask) -> Floats:
+    """Fills moved to the nearest value that the field has had, if it has few and that does better."""
+    steps = np.unique(known)
+    if 10 * len(steps) >= len(known):
+        return value
+    snapped: Floats = steps[np.searchsorted(steps[1:] / 2 + steps[:-1] / 2, value)]
+    gain = np.abs(value[: len(truth)] - truth) - np.abs(snapped[: len(truth)] - truth)
+    return snapped if gain[checking].sum() > 0 else value

@@ -1,0 +1,132 @@
+"""Learning, from hidden cells, how to blend a field's candidate corrections.
+
+A linear blend comes first. A gating network and boosted trees each learn what it misses, and are averaged.
+"""
+
+import numpy as np
+
+from gapweave._kernels import fill_learner as kernels
+from gapweave._kernels.fill_learner import BINS, CONTRASTS, LEAVES, Learners
+from gapweave._kernels.fill_types import Singles
+from gapweave.panel import Floats, Mask
+
+FEWEST = 400  # examples; with fewer, only the first candidate is weighed
+_HEAVIEST = 20  # an example's weight, in mean weights
+_SHARE = 0.55  # of each learner's correction; over a half, because each is shrunk
+_HIDDEN, _DRAWS, _EPOCHS, _RATE, _DECAY = 32, 150_000, 10, 0.008, 0.4
+_TREES, _TREE_ROWS, _TREE_COLUMNS, _TREE_RATE, _LEAF_PRIOR = 64, 7_000, 24, 0.2, 30.0
+
+
+def learn(
+    examples: Singles,
+    candidates: int,
+    target: Floats,
+    weight: Floats,
+    checking: Mask,
+    random: np.random.Generator,
+) -> Learners:
+    """A learner of `target`, for the least weighted absolute error, that never sees the `checking` examples."""
+    width = examples.shape[1]
+    shapes = [
+        (2, candidates),
+        (_HIDDEN, width + 1),
+        (_HIDDEN, candidates),
+        (_TREES, LEAVES, 2),
+        (_TREES, LEAVES),
+    ]
+    learner = Learners(*(np.zeros((1, *shape), np.float32) for shape in [*shapes, (width + 1,)]))
+    if checking.all():
+        if len(target) >= 20:
+            shares = np.array([0, 0.5, 1])
+            errors = np.abs(shares[:, None] * examples[:, 0] - target) @ weight
+            learner.linear[0, 0, 0] = shares[np.argmin(errors)]
+        return learner
+    x, y = examples[~checking], target[~checking].astype(np.float32)
+    w = np.minimum(weight[~checking] / weight[~checking].mean(), _HEAVIEST).astype(np.float32)
+    some = slice(None, None, 1 + len(x) // 12_000)
+    offers, far = x[:, :candidates], x[:, -1:]
+    both = np.hstack([offers[some], offers[some] * far[some]])
+    learner.linear[0] = _least_absolute(both, y[some], w[some]).reshape(2, -1)
+    near, change = (np.einsum("ij,j->i", offers, weights) for weights in learner.linear[0])
+    linear = near + far[:, 0] * change
+    typical = float(np.average(np.abs(y - linear), weights=w)) + 1e-6
+    residual = (y - linear) / typical
+    inputs = kernels.squash(x)
+    learner.gates[0], learner.blends[0] = _network(inputs, offers / typical, residual, w, random)
+    contrasts = np.column_stack([x[:, :CONTRASTS] - linear[:, None], linear])
+    learner.splits[0], learner.leaves[0] = _trees([x, contrasts], residual, w, random)
+    learner.blends[0] *= _SHARE
+    learner.leaves[0] *= _SHARE * typical
+    learner.doubt[0] = _doubt(inputs[some], y[some] - correct(learner, np.ascontiguousarray(x[some]))[0])
+    return learner
+
+
+def correct(learner: Learners, examples: Singles) -> Floats:
+    """Each example's correction, and the error to expect of it."""
+    return kernels.predict(learner, np.zeros(len(examples), np.int64), examples)
+
+
+def _ridge(x: Singles, y: Singles, weight: Singles, penalty: float) -> Singles:
+    weighted = x.T * weight
+    gram = (weighted @ x).astype(np.float64)
+    gram[np.diag_indices_from(gram)] *= 1 + penalty
+    solution: Singles = np.linalg.solve(gram + 1e-6 * np.eye(len(gram)), weighted @ y).astype(np.float32)
+    return solution
+
+
+def _least_absolute(x: Singles, y: Singles, weight: Singles) -> Singles:
+    miss = np.abs(y) + np.abs(y).mean()
+    for _ in range(4):
+        solution = _ridge(x, y, weight / np.maximum(miss, 0.1 * miss.mean() + 1e-6), 1e-4 + 5 / len(x))
+        miss = np.abs(y - x @ solution)
+    return solution
+
+
+def _network(
+    inputs: Singles, candidates: Singles, target: Singles, weight: Singles, random: np.random.Generator
+) -> tuple[Singles, Singles]:
+    sample = slice(None, None, 1 + len(inputs) // 4_000)
+    centre, spread = inputs[sample].mean(axis=0), inputs[sample].std(axis=0) + 0.2
+    gain = (0.25 / np.maximum(np.abs(candidates[sample]).mean(axis=0), 1)).astype(np.float32)
+    standard = np.ones((len(inputs), len(centre) + 1), np.float32)
+    np.divide(inputs - centre, spread, standard[:, :-1])
+    gates, blends = (np.zeros((4, size, _HIDDEN), np.float32) for size in (len(centre) + 1, len(gain)))
+    gates[0, :-1] = random.normal(0, len(centre) ** -0.5, (len(centre), _HIDDEN))
+    gates[0, -1, 0] = 1
+    draws = random.integers(len(target), size=min(_DRAWS, _EPOCHS * len(target)))
+    kernels.train_gates(standard, candidates * gain, target, weight, draws, gates, blends, _RATE, _DECAY)
+    gates[0, :-1] /= spread[:, None]
+    gates[0, -1] -= centre @ gates[0, :-1]
+    return gates[0].T, blends[0].T * gain
+
+
+def _trees(
+    parts: list[Singles], target: Singles, weight: Singles, random: np.random.Generator
+) -> tuple[Singles, Singles]:
+    sample = np.sort(np.hstack([part[:: 1 + len(target) // 2_000] for part in parts]).T)
+    # Edges crowd towards both ends, where few cells carry much of the error.
+    ranks = (1 - np.cos(np.pi * np.arange(1, BINS) / BINS)) / 2
+    edges = np.full((len(sample), BINS + 1), np.inf, np.float32)
+    edges[:, : BINS - 1] = sample[:, (ranks * sample.shape[1]).astype(np.int64)]
+    bins, first = np.empty((len(edges), len(target)), np.uint8), 0
+    for part in parts:
+        kernels.bin_columns(part, edges[first:], bins[first:])
+        first += part.shape[1]
+    varying = np.flatnonzero(sample[:, 0] < sample[:, -1])
+    splits, leaves = np.zeros((_TREES, LEAVES, 2), np.int64), np.zeros((_TREES, LEAVES), np.float32)
+    residual, share = target.copy(), min(0.6, _TREE_ROWS / len(target))
+    for tree in range(_TREES):
+        rows = np.flatnonzero(random.random(len(target), np.float32) < share)
+        columns = random.permutation(varying)[:_TREE_COLUMNS]
+        kernels.grow_tree(
+            bins, rows, columns, residual, weight, _TREE_RATE, _LEAF_PRIOR, splits[tree], leaves[tree]
+        )
+    return np.stack([splits[..., 0], edges[splits[..., 0], splits[..., 1]]], -1).astype(np.float32), leaves
+
+
+def _doubt(inputs: Singles, miss: Floats) -> Singles:
+    sizes = np.abs(inputs)
+    centre = sizes.mean(axis=0)
+    logs = np.log(np.abs(miss) + 0.2 * np.abs(miss).mean() + 1e-6).astype(np.float32)
+    slopes = _ridge(sizes - centre, logs - logs.mean(), np.ones_like(logs), 0.02 + 200 / len(logs))
+    return np.append(slopes, logs.mean() - centre @ slopes)
