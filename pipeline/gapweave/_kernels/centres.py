@@ -1,108 +1,254 @@
-"""Nearest centres over each row's observed cells: the loops of K-Means and mini-batch K-Means."""
+"""Nearest centres over each row's observed cells: the loops of K-Means and mini-batch K-Means.
+
+Distances are first taken in single precision, which is twice as fast, with a bound on their error. A row whose
+two nearest centres that cannot tell apart is done again in double precision, so the labels are exact.
+"""
 
 import numpy as np
 
 from gapweave._kernels.jit import exact_kernel, kernel
 from gapweave._kernels.lanes import (
     EVERY_LANE,
+    QUAD,
     WIDTH,
+    Lanes,
+    add_observed_square,
+    add_square,
     below,
+    first_lane,
     helper,
+    lane_count,
     larger,
     load,
+    load_part,
+    load_quad,
+    narrow,
     observed,
+    quad_place,
     smaller,
     spread,
     sqrt,
     store,
+    total,
+    transpose,
     where,
 )
-from gapweave._kernels.tiles import distances, pack_tile
 from gapweave.panel import Floats, Ints
 
-_BLOCK = 1024
-_ROUNDING = 1 + 1e-9
 LARGEST = 1e100  # squares of larger values could overflow when summed
 OFFSETS, COUNTS = 0, 1  # a tally is (offsets from the centres, observed cells) x centres x fields
-NEAREST, SECOND = 0, 1  # bounds are rows x (at least the distance to its centre, at most that to any other)
+_NEAREST, _MARGIN, _LABEL = 0, 1, 2
+_SINGLE_ROUNDING, _SINGLE_FLOOR, _SINGLE_CEILING = 2.0**-23, 1e-17, 1e38
+_STRIDE = 64  # rows whose margins are checked together
 
 
 @helper
-def _add_row(rows: Floats, row: int, centres: Floats, centre: int, sign: float, tally: Floats) -> None:
-    for field in range(rows.shape[1]):
-        offset = rows[row, field] - centres[centre, field]
-        seen = offset == offset
-        tally[OFFSETS, centre, field] += sign * offset if seen else 0.0
-        tally[COUNTS, centre, field] += sign if seen else 0.0
+def _offsets(rows: Floats, row: int, centres: Floats, centre: int, block: int) -> Lanes:
+    """Four fields of a row, less its centre's; NaN at a gap."""
+    start, fields = QUAD * block, rows.shape[1]
+    return load_part(rows, row, start, fields) - load_part(centres, centre, start, fields)
 
 
 @helper
-def _two_nearest(tiles: Floats, centres: Floats, favourite: int, gappy: bool, found: Floats) -> None:
-    best, second, label = spread(np.inf), spread(np.inf), spread(favourite)
-    for turn in range(len(centres)):
-        centre = favourite if turn == 0 else turn - (turn <= favourite)
-        squares = distances(tiles, 0, centres, centre, gappy)
+def _cost(rows: Floats, row: int, centres: Floats, centre: int) -> float:
+    squares = load_part(rows, row, 0, 0)
+    for block in range((rows.shape[1] + QUAD - 1) // QUAD):
+        squares = add_observed_square(squares, _offsets(rows, row, centres, centre, block), 0.0)
+    return total(squares)
+
+
+@helper
+def _add_row(rows: Floats, row: int, centres: Floats, centre: int, sign: float, sums: Floats) -> None:
+    signs = load_part(rows, row, 0, 0) + sign
+    for block in range(sums.shape[1]):
+        step = _offsets(rows, row, centres, centre, block)
+        offsets = load_quad(sums, centre, block, OFFSETS) + where(observed(step), step * sign, 0.0)
+        counts = load_quad(sums, centre, block, COUNTS) + where(observed(step), signs, 0.0)
+        store(offsets, sums, centre, block, OFFSETS)
+        store(counts, sums, centre, block, COUNTS)
+
+
+@helper
+def _stage(rows: Floats, lanes: Ints, centres: Floats, staged: Floats) -> None:
+    """Lay the rows that `lanes` names into a tile of single floats, relative to the first centre."""
+    for block in range(len(staged)):
+        origin = load_part(centres, 0, QUAD * block, rows.shape[1])
+        for place in range(WIDTH):
+            store(
+                narrow(load_part(rows, lanes[place], QUAD * block, rows.shape[1]) - origin),
+                staged,
+                block,
+                place,
+            )
+    for block in range(len(staged)):
+        transpose(staged, block)
+
+
+@helper
+def _measure(tile: Floats, singles: Floats, table: Floats) -> None:
+    """Squared distances to two centres at a time, which keeps the arithmetic units busy."""
+    gaps = 0
+    for field in range(singles.shape[1]):
+        gaps |= EVERY_LANE & ~observed(load(tile, field))
+    for centre in range(0, len(singles), 2):
+        a = b = narrow(spread(0.0))
+        here, there = np.uint64(centre), np.uint64(centre + 1)
+        if gaps:
+            for field in range(singles.shape[1]):
+                a = add_observed_square(a, load(tile, field), singles[here, field])
+                b = add_observed_square(b, load(tile, field), singles[there, field])
+        else:
+            for field in range(singles.shape[1]):
+                a = add_square(a, load(tile, field), singles[here, field])
+                b = add_square(b, load(tile, field), singles[there, field])
+        store(a, table, here)
+        store(b, table, there)
+
+
+@helper
+def _screen(table: Floats, clusters: int, fields: int, found: Floats) -> int:
+    """Set `found` from single-precision distances, and return the lanes where they are not conclusive."""
+    best = second = narrow(spread(_SINGLE_CEILING))
+    label = narrow(spread(0.0))
+    for centre in range(clusters):
+        squares = load(table, centre)
         second = smaller(larger(squares, best), second)
-        label = where(below(squares, best), centre, label)
+        label = larger(where(below(squares, best), centre, narrow(spread(0.0))), label)
         best = smaller(squares, best)
-    store(sqrt(best), found, NEAREST)
-    store(sqrt(second), found, SECOND)
-    store(label, found, 2)
+    best, second = sqrt(best), sqrt(second)
+    error = (4.0 * sqrt(load(table, 0)) + (fields + 4.0) * second) * _SINGLE_ROUNDING + _SINGLE_FLOOR
+    margin = second - best - error
+    store(best, found, _NEAREST)
+    store(margin, found, _MARGIN)
+    store(label, found, _LABEL)
+    return EVERY_LANE & ~below(0.0, margin)
+
+
+@helper
+def _exactly(rows: Floats, row: int, centres: Floats, favourite: int) -> tuple[int, float, float]:
+    label, best, second = 0, np.inf, np.inf
+    for centre in range(len(centres)):
+        cost = _cost(rows, row, centres, centre)
+        second = min(second, max(cost, best))
+        if cost < best or (cost == best and centre == favourite):
+            label, best = centre, cost
+    return label, np.sqrt(best), np.sqrt(second) * (1 - 1e-12) - np.sqrt(best)
+
+
+@helper
+def _prepare(centres: Floats, singles: Floats) -> bool:
+    """Returns whether single precision can be used: a field must be known to all centres, or to none."""
+    usable = True
+    for centre in range(len(centres)):
+        for field in range(centres.shape[1]):
+            singles[centre, field] = centres[centre, field] - centres[0, field]
+            usable &= np.isnan(centres[centre, field]) == np.isnan(centres[0, field])
+    return usable
 
 
 @exact_kernel
 def assign(
-    rows: Floats, centres: Floats, favourite: int, shifts: Floats, labels: Ints, bounds: Floats, tally: Floats
+    rows: Floats, centres: Floats, favourite: int, erosion: Floats, labels: Ints, state: Floats, tally: Floats
 ) -> int:
     """Give each row its nearest centre, `favourite` in a tie, and return how many labels changed.
 
-    With no `shifts` every row is new. Otherwise the centres have moved that far since the last call, and a row
-    is looked at only if its bounds allow a change (Hamerly, 2010). That holds with gaps: within one row's own
-    fields the distance is Euclidean, and a centre moves no further there than in all fields.
+    `state` is rows x (distance to its centre, how much further the next is at least). With no `erosion` every
+    row is new. Otherwise it is how much of that margin each centre's rows may have lost since the last call,
+    and only rows with none left are looked at (Hamerly, 2010). That holds with gaps: within one row's own fields
+    the distance is Euclidean, and a centre moves no further there than in all fields.
     Rows that change centre are moved in `tally`, unless it is empty.
     """
-    tiles = np.empty((1, rows.shape[1], WIDTH))
-    found = np.empty((3, WIDTH))
-    pending = np.empty(_BLOCK + WIDTH, np.int64)
-    fresh = len(shifts) == 0
-    furthest = runner_up = 0.0
-    for shift in shifts:
-        runner_up = max(runner_up, min(shift, furthest))
-        furthest = max(furthest, shift)
-    unknown = False
-    for value in centres.flat:
-        unknown |= value != value
+    clusters, fields = centres.shape
+    blocks, fresh = (fields + QUAD - 1) // QUAD, len(erosion) == 0
+    sums = np.zeros((clusters, blocks, 2, QUAD))
+    singles = np.zeros((clusters + clusters % 2, fields), np.float32)
+    table = np.empty((len(singles), WIDTH), np.float32)
+    usable = _prepare(centres, singles)
+    staged = np.zeros((blocks, WIDTH, QUAD), np.float32)
+    tile, found = staged.reshape((blocks * QUAD, WIDTH)), np.empty((3, WIDTH), np.float32)
+    pending, chosen = np.empty(_STRIDE + WIDTH, np.int64), np.empty(WIDTH, np.int64)
     changed = waiting = 0
-    for block in range(0, len(rows), _BLOCK):
-        stop = min(block + _BLOCK, len(rows))
-        for row in range(block, stop):
-            pending[waiting] = row
-            if fresh:
+    for start in range(0, len(rows), _STRIDE):
+        count = min(_STRIDE, len(rows) - start)
+        if fresh:
+            for place in range(count):
+                pending[place] = start + place
+            waiting = count
+        else:
+            spent = 0
+            for place in range(count):
+                row = np.uint64(start + place)
+                margin = state[row, _MARGIN] - erosion[np.uint64(labels[row])]
+                state[row, _MARGIN] = margin
+                spent |= (not margin > 0) << place
+            while spent:
+                pending[waiting] = start + first_lane(spent)
+                spent &= spent - 1
                 waiting += 1
-            else:
-                shift = shifts[labels[row]]
-                bounds[row, NEAREST] += shift
-                bounds[row, SECOND] -= runner_up if shift == furthest else furthest
-                waiting += bounds[row, NEAREST] * _ROUNDING >= bounds[row, SECOND]
-        while waiting >= WIDTH or (waiting > 0 and stop == len(rows)):
-            start = max(waiting - WIDTH, 0)
-            pack_tile(rows, pending, start, waiting, tiles, 0)
-            sums = spread(0.0)
-            for field in range(rows.shape[1]):
-                sums = sums + load(tiles, 0, field)
-            _two_nearest(tiles, centres, favourite, unknown or observed(sums) != EVERY_LANE, found)
-            for lane in range(waiting - start):
-                row, label = pending[start + lane], int(found[2, lane])
-                bounds[row, NEAREST], bounds[row, SECOND] = found[NEAREST, lane], found[SECOND, lane]
-                if fresh or label != labels[row]:
-                    changed += 1
-                    if len(tally):
-                        _add_row(rows, row, centres, label, 1.0, tally)
-                        if not fresh:
-                            _add_row(rows, row, centres, labels[row], -1.0, tally)
-                    labels[row] = label
-            waiting = start
+        done = 0
+        while waiting - done >= WIDTH or (waiting > done and start + count == len(rows)):
+            used = min(WIDTH, waiting - done)
+            for lane in range(WIDTH):
+                chosen[np.uint64(quad_place(lane))] = pending[np.uint64(done + min(lane, used - 1))]
+            _stage(rows, chosen, centres, staged)
+            _measure(tile, singles, table)
+            unsure = (_screen(table, clusters, fields, found) if usable else EVERY_LANE) & ((1 << used) - 1)
+            moved = (1 << used) - 1 if fresh else 0
+            for lane in range(used):
+                row = np.uint64(pending[np.uint64(done + lane)])
+                state[row, _NEAREST], state[row, _MARGIN] = found[_NEAREST, lane], found[_MARGIN, lane]
+                chosen[lane] = found[_LABEL, lane]
+            while unsure:
+                lane = first_lane(unsure)
+                unsure &= unsure - 1
+                row = np.uint64(pending[done + lane])
+                chosen[lane], state[row, _NEAREST], state[row, _MARGIN] = _exactly(
+                    rows, row, centres, favourite
+                )
+            for lane in range(0 if fresh else used):
+                moved |= (chosen[lane] != labels[np.uint64(pending[np.uint64(done + lane)])]) << lane
+            changed += lane_count(moved)
+            if len(tally):
+                for lane in range(0 if fresh else used):
+                    if moved >> lane & 1:
+                        row = np.uint64(pending[done + lane])
+                        _add_row(rows, row, centres, labels[row], -1.0, sums)
+                while moved:
+                    place = np.uint64(first_lane(moved))
+                    moved &= moved - 1
+                    _add_row(rows, pending[np.uint64(done) + place], centres, chosen[place], 1.0, sums)
+            for lane in range(used):
+                labels[np.uint64(pending[np.uint64(done + lane)])] = chosen[lane]
+            done += used
+        waiting -= done
+        for place in range(waiting if done else 0):
+            pending[place] = pending[done + place]
+    for part in range(len(tally)):
+        for centre in range(clusters):
+            for field in range(fields):
+                tally[part, centre, field] = sums[centre, field >> 2, part, field & 3]
     return changed
+
+
+@exact_kernel
+def own_costs(rows: Floats, centres: Floats, labels: Ints, costs: Floats) -> None:
+    """Each row's squared distance to its centre."""
+    for row in range(len(rows)):
+        costs[row] = _cost(rows, row, centres, labels[row])
+
+
+@exact_kernel
+def erosions(before: Floats, after: Floats) -> Floats:
+    """For each centre, its own move plus the longest of any other's."""
+    moves = np.empty(len(after))
+    longest = runner_up = 0.0
+    for centre in range(len(after)):
+        moves[centre] = np.sqrt(_cost(before, centre, after, centre))
+        runner_up = max(runner_up, min(moves[centre], longest))
+        longest = max(longest, moves[centre])
+    for centre in range(len(after)):
+        moves[centre] = (moves[centre] + (runner_up if moves[centre] == longest else longest)) * (1 + 1e-12)
+    return moves
 
 
 @helper
@@ -120,7 +266,7 @@ def _lend_means(centres: Floats, weights: Floats, field: int) -> None:
 
 @exact_kernel
 def absorb(centres: Floats, weights: Floats, tally: Floats, memory: float) -> Floats:
-    """Move each cell of each centre to the mean of its past, worth `weights`, and a batch. Returns the shifts."""
+    """Move each cell of each centre to the mean of its past, worth `weights`, and a batch. Returns `erosions`."""
     before = centres.copy()
     for field in range(centres.shape[1]):
         for centre in range(len(centres)):
@@ -129,22 +275,15 @@ def absorb(centres: Floats, weights: Floats, tally: Floats, memory: float) -> Fl
                 centres[centre, field] += tally[OFFSETS, centre, field] / weight
             weights[centre, field] = min(weight, memory)
         _lend_means(centres, weights, field)
-    shifts = np.empty(len(centres))
-    for centre in range(len(centres)):
-        square = 0.0
-        for field in range(centres.shape[1]):
-            step = centres[centre, field] - before[centre, field]
-            square += step * step if step == step else 0.0
-        shifts[centre] = np.sqrt(square)
-    return shifts
+    return erosions(before, centres)
 
 
 @kernel
-def survey(bounds: Floats, limit: float) -> tuple[int, float]:
+def survey(state: Floats, limit: float) -> tuple[int, float]:
     """How many rows' squared distances to their centres exceed `limit`, and their sum when clipped to it."""
     far, clipped = 0, 0.0
-    for row in range(len(bounds)):
-        cost = bounds[row, NEAREST] * bounds[row, NEAREST]
+    for row in range(len(state)):
+        cost = state[row, _NEAREST] * state[row, _NEAREST]
         far += cost > limit
         clipped += cost if cost < limit else limit
     return far, clipped

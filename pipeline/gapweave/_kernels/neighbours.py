@@ -13,6 +13,7 @@ from gapweave._kernels.lanes import (
     EVERY_LANE,
     WIDTH,
     Lanes,
+    add_square,
     at_most,
     first_lane,
     helper,
@@ -134,8 +135,7 @@ def _within(
     """The lanes of tile `other` that are within reach of one query row, and the squared distances."""
     squares = spread(0.0)
     for field in range(tiles.shape[1]):
-        step = load(tiles, other, field) - queries[tile, field, lane]
-        squares = multiply_add(step, step, squares)
+        squares = add_square(squares, load(tiles, other, field), queries[tile, field, np.uint64(lane)])
     hits = at_most(squares, reach * (1 + _ROUNDING))
     if hits and hits != at_most(squares, reach * (1 - _ROUNDING)):
         # Rounded readings often lie exactly on the radius. Plain arithmetic decides, alike on every processor.

@@ -11,6 +11,8 @@ from gapweave._kernels.jit import exact_kernel
 from gapweave._kernels.lanes import (
     WIDTH,
     Lanes,
+    add_observed_square,
+    add_square,
     below,
     exponent,
     helper,
@@ -63,13 +65,10 @@ def distances(tiles: Floats, tile: int, points: Floats, point: int, gappy: bool)
     squares = spread(0.0)
     if gappy:
         for field in range(tiles.shape[1]):
-            step = load(tiles, tile, field) - points[point, field]
-            step = where(observed(step), step, 0.0)
-            squares = multiply_add(step, step, squares)
+            squares = add_observed_square(squares, load(tiles, tile, field), points[point, field])
     else:
         for field in range(tiles.shape[1]):
-            step = load(tiles, tile, field) - points[point, field]
-            squares = multiply_add(step, step, squares)
+            squares = add_square(squares, load(tiles, tile, field), points[point, field])
     return squares
 
 

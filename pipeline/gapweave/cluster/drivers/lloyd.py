@@ -1,17 +1,18 @@
 """Lloyd's K-Means. With gaps its objective is the sum of squares over observed cells."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from gapweave._kernels.centres import COUNTS, NEAREST, OFFSETS, SECOND, assign
+from gapweave._kernels.centres import COUNTS, OFFSETS, assign, erosions, own_costs
 from gapweave.cluster.drivers.rows import cover_fields, field_variances, frozen, shards
 from gapweave.panel import Floats, Ints
 from gapweave.threads import thread_map
 
-NO_SHIFTS = np.empty(0)
+_AFRESH = np.empty(0)
+_NO_TALLY = np.empty((0, 0, 0))
 _VARIANCE_ROWS = 4096
-_ROW_OVERHEAD = 8  # reading and tallying a row costs about as much as this many more centres
 
 
 class Assignment:
@@ -20,33 +21,41 @@ class Assignment:
     def __init__(self, rows: Floats, clusters: int) -> None:
         self.rows = frozen(rows)
         self.labels: Ints = np.empty(len(rows), np.int64)
-        self.bounds = np.empty((len(rows), 2))
-        self._shards = shards(len(rows), rows.shape[1] * (clusters + _ROW_OVERHEAD))
+        self.state = np.empty((len(rows), 2))
+        # In double-precision multiplications, with reading and tallying a row counted as 12 more centres.
+        self._work = (rows.shape[1] + 4) * (clusters + 12) // 4
 
     def update(
-        self, centres: Floats, shifts: Floats = NO_SHIFTS, *, favourite: int = 0, tally: bool = True
+        self, centres: Floats, erosion: Floats = _AFRESH, *, favourite: int = 0, tally: bool = True
     ) -> tuple[int, Floats]:
-        """The number of labels that changed, and the tally of those moves. No `shifts` starts afresh."""
+        """The number of labels that changed, and the tally of those moves. No `erosion` starts afresh."""
+        self._centres = centres
 
         def work(part: slice) -> tuple[int, Floats]:
-            moves = np.zeros((2 if tally else 0, *centres.shape))
-            labels, bounds = self.labels[part], self.bounds[part]
-            return assign(self.rows[part], centres, favourite, shifts, labels, bounds, moves), moves
+            moves = np.empty((2, *centres.shape)) if tally else _NO_TALLY
+            labels, state = self.labels[part], self.state[part]
+            return assign(self.rows[part], centres, favourite, erosion, labels, state, moves), moves
 
-        (changed, moves), *others = thread_map(work, self._shards)
-        for more_changed, more_moves in others:
-            changed += more_changed
-            moves += more_moves
-        return changed, moves
+        parts = shards(len(self.rows), self._work // 4 if len(erosion) else self._work)
+        if len(parts) == 1:
+            return work(parts[0])
+        changes, tallies = zip(*thread_map(work, parts), strict=True)
+        return sum(changes), reduce(np.add, tallies)
 
     @property
     def costs(self) -> Floats:
-        """Each row's squared distance to its centre, after a fresh update."""
-        return self.bounds[:, NEAREST] ** 2
+        """Each row's squared distance to its centre."""
+        costs = np.empty(len(self.rows))
+        thread_map(
+            lambda part: own_costs(self.rows[part], self._centres, self.labels[part], costs[part]),
+            shards(len(costs), 4 * self.rows.shape[1]),
+        )
+        return costs
 
     @property
     def second_costs(self) -> Floats:
-        return self.bounds[:, SECOND] ** 2
+        """To the next nearest centre, in single precision, after a fresh update."""
+        return (self.state[:, 0] + self.state[:, 1]) ** 2
 
 
 class KMeansFit(NamedTuple):
@@ -84,14 +93,13 @@ def lloyd(rows: Floats, start: Floats, max_iter: int = 300, tol: float = 1e-4) -
         while steps < max_iter and not settled:
             steps += 1
             moves = offsets / np.maximum(counts, 1) * (counts > 0)
-            centres += moves
-            squares = (moves**2).sum(axis=1)
+            before, centres = centres, centres + moves
             if not counts.any(axis=1).all() and _reseed_empty(assignment, centres, counts):
                 _, (offsets, counts) = assignment.update(centres)
                 continue
-            changed, tally = assignment.update(centres, np.sqrt(squares))
+            changed, tally = assignment.update(centres, erosions(before, centres))
             offsets, counts = tally[OFFSETS], counts + tally[COUNTS]
-            settled = not changed or squares.sum() <= small
+            settled = not changed or (moves**2).sum() <= small
         # Running sums lose digits when a wild row passes through a cluster, so the end is checked afresh.
         expected = offsets
         _, (offsets, counts) = assignment.update(centres)
@@ -100,7 +108,7 @@ def lloyd(rows: Floats, start: Floats, max_iter: int = 300, tol: float = 1e-4) -
             break
         if inertia == 0:
             break
-    tied = np.flatnonzero(assignment.costs == assignment.second_costs)
+    tied = np.flatnonzero(assignment.state[:, 1] <= 0)
     assignment.labels[tied] = nearest_centres(assignment.rows[tied], centres, heaviest(counts)).labels
     return KMeansFit(centres, assignment, counts, inertia, steps)
 

@@ -58,8 +58,8 @@ class MiniBatchState:
         return assignment, assignment.update(self.centres)[1]
 
     def absorb(self, assignment: Assignment, tally: Floats) -> Ints:
-        shifts = absorb(self.centres, self.weights, tally, float(self.memory))
-        assignment.update(self.centres, shifts, favourite=heaviest(self.weights), tally=False)
+        erosion = absorb(self.centres, self.weights, tally, float(self.memory))
+        assignment.update(self.centres, erosion, favourite=heaviest(self.weights), tally=False)
         return assignment.labels
 
     def to_arrays(self) -> Arrays:

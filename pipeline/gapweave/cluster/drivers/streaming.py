@@ -45,13 +45,13 @@ class KMeansStream:
             return self.state.predict(rows)
         assignment, tally = self.state.assign(rows)
         limit = _FAR * self._usual
-        far, clipped = survey(assignment.bounds, limit or np.inf)
+        far, clipped = survey(assignment.state, limit or np.inf)
         self._crowd = self._crowd * (1 - 1 / _RECENT) ** len(rows) + far * min(_RECENT / len(rows), 1)
         if far and (len(rows) < _RECENT or self._crowd >= _CROWD):
             self._strangers.extend(rows[np.flatnonzero(assignment.costs > limit)[:: far // 48 + 1]])
             if self._crowd >= _CROWD and self._welcome():
                 assignment, tally = self.state.assign(rows)
-                _, clipped = survey(assignment.bounds, limit)
+                _, clipped = survey(assignment.state, limit)
         self._usual += (clipped / len(rows) - self._usual) * (
             min(len(rows) / _EARLY_ROWS, 0.5) if limit else 1
         )
