@@ -28,7 +28,7 @@ _LAGGING_SHARE, _LAG = 0.25, 10
 class Batch(NamedTuple):
     """Records of one source with `time`, `entity` and fields, named and converted as the config says.
 
-    A record that could not be read has neither time nor entity.
+    A record that could not be read has no entity, and the time of the one before it.
     """
 
     due: int  # event time, in µs
@@ -42,9 +42,14 @@ def _table(records: Records) -> pa.Table:
     return pa.table({"time": time, "entity": records.entity.cast(pa.string()), **records.cells})
 
 
+def _file(parts: list[pa.Table]) -> pa.Table:
+    table = pa.concat_tables(parts, promote_options="default")
+    return table.set_column(0, "time", pc.fill_null_backward(pc.fill_null_forward(table["time"])))
+
+
 def _arrivals(time: pa.ChunkedArray, window: int) -> Ints:
     """When each record of a file arrived. Stragglers keep their place, unless the file has another order."""
-    own: Ints = pc.fill_null_backward(pc.fill_null_forward(time.cast(pa.int64()))).to_numpy()
+    own: Ints = time.cast(pa.int64()).to_numpy()
     around = sliding_window_view(np.pad(own, _NEIGHBOURS, mode="edge"), 2 * _NEIGHBOURS + 1)
     clock: Ints = np.maximum.accumulate(np.sort(around, axis=1)[:, _NEIGHBOURS])
     return own if (clock - own > _LAG * window).mean() > _LAGGING_SHARE or own[0] > own[-1] else clock
@@ -64,8 +69,9 @@ class Recording:
             if source.paths:
                 for records in FileSource(config, source, catalog).read({}, final=True, executor=Executor()):
                     files.setdefault(records.origin, []).append(_table(records))
-            tables = [pa.concat_tables(parts, promote_options="default") for parts in files.values()]
-            if tables := [table for table in tables if table["time"].null_count < len(table)]:
+            if tables := [
+                table for table in map(_file, files.values()) if table["time"].null_count < len(table)
+            ]:
                 arrival = np.concatenate([_arrivals(table["time"], config.window) for table in tables])
                 order = np.argsort(arrival, kind="stable")
                 table = pa.concat_tables(tables, promote_options="default").take(order)

@@ -33,6 +33,7 @@ def demo(out: Path, seed: int) -> None:
         "Ledger: {read:,} read = {merged:,} merged ({late:,} of them late) + {duplicate:,} duplicate "
         "+ {rejected:,} rejected.\n".format(**ingested.ledger)
     )
+    assert settled.model
     regimes = describe_regimes(settled.model, pipeline.config)
     show_table(
         ["Regime", "Share", "Set apart by"],
@@ -52,5 +53,6 @@ def _tell_score(result: "Score") -> None:
         f"  Fills:     mean error {result.fill_error:.3f} standard deviations; linear interpolation "
         f"{result.interpolation_error:.3f} ({result.interpolation_error / result.fill_error:.1f}x as large)\n"
         f"  Intervals: {result.coverage:.0%} of true values lie inside the 90% intervals\n"
-        f"  Outliers:  {result.spikes_found:.0%} of spikes found; {result.clean_flagged:.2%} of clean rows flagged"
+        f"  Outliers:  {result.spikes_found:.0%} of spikes found; "
+        f"{result.clean_flagged:.2%} of clean rows flagged"
     )

@@ -1,6 +1,7 @@
 """`gapweave simulate` and `gapweave replay`."""
 
 import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
@@ -75,7 +76,8 @@ def _broker(address: str, ca_file: str | None) -> "MqttConfig":
     except ValueError:
         pass
     raise click.BadParameter(  # the address is not quoted, since it may hold a password
-        f"a broker is mqtt[s]://[USER@]HOST[:PORT]/TOPIC, with no wildcard. A password goes in {_PASSWORD_VARIABLE}.",
+        "a broker is mqtt[s]://[USER@]HOST[:PORT]/TOPIC, with no wildcard. "
+        f"A password goes in {_PASSWORD_VARIABLE}.",
         param_hint="--to",
     )
 
@@ -112,7 +114,7 @@ def replay(config: Path, speed: float, to: str, store: Path | None, ca_file: str
     settings = load_config(config / CONFIG_FILE if config.is_dir() else config)
     recording = Recording.read(settings)
     if not store and to == "-":
-        to_stream(play(recording, speed), click.get_binary_stream("stdout"))
+        to_stream(play(recording, speed), sys.stdout.buffer)
         return
     with progress_bars() as progress:
         batches = play(recording, speed, progress)

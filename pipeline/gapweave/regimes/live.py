@@ -33,8 +33,8 @@ WARM_UP_ROWS = 256
 # A mini-batch is a quarter of the rows since the last hand-over, within these bounds, so a slow stream learns
 # soon and a fast one cheaply. It is learnt from through a random sample of the smaller size.
 _SMALLEST_BATCH, _LARGEST_BATCH = 256, 4_096
-_REFIT_GROWTH = 4  # until a model is handed over, refit whenever the stream has grown this many times
-_REFIT_ROWS = 3 * SAMPLE_ROWS  # the recent ones and those remembered
+_REFIT_GROWTH = 8  # until a model is handed over, refit whenever the stream has grown this many times
+_REFIT_ROWS = 3_072  # the recent ones, made up with remembered ones
 _BATCHES_BETWEEN_CHECKS = 8  # of the scaling
 
 
@@ -152,9 +152,8 @@ class LiveLabeller:
         self._rows, self._batches = self._rows + self._filled, self._batches + 1
         self._recent = take(self._recent, slice(-SAMPLE_ROWS, None))
         batch = self._recent.values[-_SMALLEST_BATCH:]
-        observed = {
-            f.name for f, seen in zip(self._fields, ~np.isnan(batch).all(axis=0), strict=True) if seen
-        }
+        seen = np.flatnonzero(~np.isnan(batch).all(axis=0))
+        observed = {self._fields[column].name for column in seen.tolist()}
         model = self._tracker.model if self._tracker else None
         if model is None or not model.fields or (not self._adopted and self._rows >= self._next_refit):
             self._next_refit = _REFIT_GROWTH * self._rows
