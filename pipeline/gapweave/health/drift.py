@@ -24,7 +24,7 @@ _SUSPECT, _SCORE = 3.0, 4.5  # the offset, in standard deviations of the remaind
 _SIZE = 0.8  # the offset, in standard deviations of the series itself
 # The share of a series' variance that must be predicted if it has no fleet to go by. A span that has not
 # shown whole days could take the time of day for drift.
-_EXPLAINED, _EXPLAINED_WITHIN_DAYS = 0.7, 0.98
+_EXPLAINED, _EXPLAINED_WITHIN_DAYS = 0.5, 0.98
 
 
 class _Offsets(NamedTuple):

@@ -58,6 +58,8 @@ class Recent:
 
 
 def opened(store: Store | str | Path) -> Store:
+    if not isinstance(store, Store | str | Path):
+        raise InputError(f"Expected a store's path or a frame, and got {type(store).__name__}.")
     return (store if isinstance(store, Store) else Store(store)).require()
 
 

@@ -36,6 +36,7 @@ def sensor_health(data: Store | str | Path | Any) -> pa.Table:
     return examine(from_store(opened(data)))
 
 
+@np.errstate(over="ignore", invalid="ignore")  # a wild value's square may be infinite
 def examine(recent: Recent) -> pa.Table:
     findings: dict[tuple[int, int], Finding] = {}  # a series has only its gravest condition
 

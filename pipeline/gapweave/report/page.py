@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +91,6 @@ def _content(config: Config, store: Store, progress: Progress) -> dict[str, Any]
         "units": units,
         "regimes": regimes,
         "changes": changes,
-        "method": config.recluster.method.upper(),
         "figures": {},
         "scores": [],
         "blamed": {},
@@ -110,7 +110,7 @@ def _changes(model: RegimeModel, names: Mapping[int, str]) -> list[tuple[int, st
     """What happened to the regimes at each time, the newest first."""
     return [
         (when, wording.listed([describe_event(event, names) for event in events]))
-        for when, events in groupby(model.history, lambda event: event.time)
+        for when, events in groupby(sorted(model.history, key=attrgetter("time")), attrgetter("time"))
     ][::-1]
 
 

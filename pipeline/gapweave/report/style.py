@@ -20,6 +20,12 @@ GAP_SHADES = LinearSegmentedColormap.from_list("gaps", ["#e8edf2", "#f6c08e", FI
 # Paul Tol's colour-blind safe "muted" scheme.
 _REGIMES = ("#332288", "#88ccee", "#117733", "#ddcc77", "#cc6677", "#44aa99", "#882255", "#999933", "#aa4499")
 _TINTS = (0.0, 0.5, -0.45, 0.75)  # towards white or black, for regimes past the scheme's nine
+# For ticks that are years, months, days, hours, minutes and seconds apart.
+_DATE_FORMATS: dict[str, Any] = {
+    "formats": ["%Y", "%b", "%b %d", "%H:%M", "%H:%M", "%S.%f"],
+    "zero_formats": ["", "%Y", "%b %d", "%b %d", "%H:%M", "%H:%M"],
+    "offset_formats": ["", "%Y", "%Y", "%Y-%m-%d", "%Y-%m-%d", "%Y-%m-%d %H:%M"],
+}
 
 
 def regime_colours(ids: Iterable[int]) -> dict[int, str]:
@@ -57,7 +63,7 @@ def days(microseconds: ArrayLike) -> Floats:
 
 
 def time_axis(axes: Axes, start: int, end: int) -> None:
-    locator = dates.AutoDateLocator(tz="UTC", minticks=4, maxticks=10)
+    locator = dates.AutoDateLocator(tz="UTC", minticks=4, maxticks=9)
     axes.xaxis.set_major_locator(locator)
-    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz="UTC"))
+    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, "UTC", **_DATE_FORMATS))
     axes.set_xlim(*days([start, end]))

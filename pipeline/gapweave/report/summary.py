@@ -53,7 +53,8 @@ def _regimes(regimes: Sequence[Description], changes: Sequence[tuple[int, str]])
     if len(active) == 1:
         text = f"There is one regime: {largest.name}."
     else:
-        text = f"There are {len(active)} regimes. The largest, {largest.name} ({percent(largest.share)}), has {largest.summary}."
+        text = f"There are {len(active)} regimes. The largest, {largest.name} ({percent(largest.share)}), "
+        text += f"has {largest.summary}."
     if len(changes) > 1:
         text += f" The latest change was at {clock(moment(changes[0][0]))}: {changes[0][1]}."
     return text
@@ -78,7 +79,10 @@ def _fills(survey: Survey, scores: Sequence[Mapping[str, Any]]) -> str:
     covered = np.average(
         [score["coverage"] for score in scores], weights=[score["cells"] for score in scores]
     )
-    return f"{text} On readings hidden as a test, fills were {compared}, and their 90% intervals held {covered:.0%} of the true values."
+    text += f" On readings hidden as a test, fills were {compared}, "
+    text += f"and their 90% intervals held {covered:.0%} of the true values."
+    doubtful = [s["field"] for s in scores if s["error"] > 1.25 * s["linear_error"] or s["coverage"] < 0.75]
+    return f"{text} Trust those of {listed(doubtful)} least." if doubtful else text
 
 
 def error_ratio(scores: Sequence[Mapping[str, Any]]) -> float | None:
