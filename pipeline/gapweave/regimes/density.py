@@ -60,9 +60,9 @@ def density_labels(model: RegimeModel, panel: Panel, completed: Floats) -> Ints:
 def _with_borrowed_cells(rows: Floats, donors: Floats, rng: np.random.Generator) -> Floats:
     """Gaps take values from random donors. Filled from the centre, a regime would look tighter than it is."""
     rows = rows.copy()
-    for column, given in zip(rows.T, donors.T, strict=True):
-        if (gaps := np.isnan(column)).any() and len(given := given[~np.isnan(given)]):
-            column[gaps] = rng.choice(given, gaps.sum())
+    for column, offered in zip(rows.T, donors.T, strict=True):
+        gaps, given = np.isnan(column), offered[~np.isnan(offered)]
+        column[gaps] = rng.choice(given, gaps.sum()) if len(given) else 0
     return rows
 
 
@@ -83,7 +83,6 @@ def fit_density(model: RegimeModel, features: Floats, labels: Ints, rng: np.rand
     groups = [features[labels == label] for label in np.unique(labels)]
     chosen = [rng.permutation(len(g))[: max(round(share * len(g)), _ROWS_OF_EACH_REGIME)] for g in groups]
     rows = np.vstack([_with_borrowed_cells(g[some], g, rng) for g, some in zip(groups, chosen, strict=True)])
-    rows = np.nan_to_num(_with_borrowed_cells(rows, features, rng))
     sizes = list(map(len, chosen))
     regimes = [_eps_and_cores(own, rows) for own in np.split(rows, np.cumsum(sizes)[:-1])]
     core = rng.permutation(np.flatnonzero(np.concatenate([is_core for _, is_core in regimes])))

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gapweave.config import Config
-from gapweave.panel import Floats, Panel
+from gapweave.panel import Panel
 from gapweave.regimes.model import Event, RegimeModel
-from gapweave.regimes.scaling import owners
 
 _MOST_TRAITS = 3
 _NOTABLE = 0.3  # spreads from the other regimes
@@ -55,7 +54,7 @@ def _traits(model: RegimeModel, index: int, units: Mapping[str, str | None]) -> 
     with np.errstate(invalid="ignore"):
         pair = np.array([points[index], np.nansum(rest * weights, axis=0) / weights.sum(axis=0)])
     apart = np.nan_to_num(np.subtract(*scaling.scale(pair)))
-    distances = np.sqrt(np.bincount(owners(scaling.fields), apart**2))
+    distances = np.sqrt(scaling.by_field(apart**2))
     values, others = scaling.values_of(pair).tolist()
     traits = []
     for rank, column in enumerate(np.argsort(-distances, kind="stable")[:_MOST_TRAITS]):
@@ -85,7 +84,7 @@ def describe_regimes(model: RegimeModel, config: Config | None = None) -> list[D
                 float(model.shares[index]),
                 {f.name: value for f, value in zip(model.fields, centre, strict=True) if not np.isnan(value)},
                 traits,
-                ", ".join(trait.text for trait in traits) or "no other regime to tell it from",
+                ", ".join(trait.text for trait in traits) or "the only regime with its fields",
                 [event for event in model.history if regime in (event.regime, event.other)],
             )
         )
@@ -110,7 +109,7 @@ def outlier_fields(model: RegimeModel, panel: Panel) -> list[list[str]]:
     A row that this model finds ordinary gets its most unusual field: an earlier model may have flagged it.
     """
     cores = np.ascontiguousarray(model.core_features.T, np.float32)
-    owner, reach, cap = owners(model.fields), model.cores.reach**2, model.eps**2
+    reach, cap = model.cores.reach**2, model.eps**2
     blamed: list[list[str]] = []
     for row in model.scaling.features_of(panel.values, panel.fields).astype(np.float32):
         if not cores.size or np.isnan(row).all():
@@ -119,7 +118,7 @@ def outlier_fields(model: RegimeModel, panel: Panel) -> list[list[str]]:
         squares = np.fmax((cores - row[:, None]) ** 2, 0)
         # Capped, so that the wild field does not choose the core that the row is compared with.
         nearest = np.minimum(squares, cap).sum(axis=0).argmin()
-        by_field: Floats = np.bincount(owner, squares[:, nearest]).astype(np.float64)
+        by_field = model.scaling.by_field(squares[:, nearest])
         worst = np.argsort(-by_field, kind="stable")
         needed = 1 + np.count_nonzero(by_field.sum() - np.cumsum(by_field[worst]) > reach[nearest])
         blamed.append([model.fields[column].name for column in worst[:needed]])

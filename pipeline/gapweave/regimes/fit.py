@@ -11,7 +11,7 @@ from gapweave.cluster.drivers.lloyd import nearest_centres
 from gapweave.cluster.drivers.rows import field_means
 from gapweave.config.regimes import ClusterConfig, ReclusterConfig
 from gapweave.panel import Field, Floats, Ints, Panel
-from gapweave.regimes.count import automatic_start, fixed_start
+from gapweave.regimes.count import Start, automatic_start, fixed_start
 from gapweave.regimes.density import fit_density
 from gapweave.regimes.identity import Earlier, trace_lineage
 from gapweave.regimes.model import Cores, Event, Memory, RegimeModel, Regimes
@@ -23,7 +23,7 @@ Method = Literal["cmfa", "ocs"]
 _STEPS = 100
 _REMEMBERED_ROWS = 4_096
 _FEWEST_ROWS = 2_000  # a smaller sample is made up with the newest remembered rows
-_HISTORY_KEPT = 1_000
+_HISTORY_KEPT, _DORMANT_KEPT = 1_000, 200
 _SAME_CLUSTER = 0.7  # of the rows in either of two clusters are in both
 
 
@@ -74,12 +74,17 @@ def fit_rows(
     features = scaling.features_of(recent.values, scaling.fields)
     known = model.centre_features[model.active]
     if cluster.k == "auto":
-        start = automatic_start(features, known, model.divided, rng)
+        kind, known_kind = scaling.kind_of(features), scaling.kind_of(known)
+        starts = [
+            automatic_start(features[kind == own], known[known_kind == own], model.divided, rng)
+            for own in np.unique(kind)
+        ]
+        start = Start(np.vstack([part.centres for part in starts]), any(part.divided for part in starts))
     else:
         start = fixed_start(features, cluster.k, known, rng)
 
-    # With many fields the usual exponent of 2 would draw every centre to the mean.
-    fuzziness = 1 + min(0.5, 2 / features.shape[1])
+    # The usual exponent of 2 draws centres towards each other, and with many fields all onto the mean.
+    fuzziness = 1 + min(0.2, 2 / features.shape[1])
     fit = _fit_from(
         features, start.centres, method, fuzziness, rng, keep=cluster.k == "auto" or len(known) == cluster.k
     )
@@ -139,6 +144,7 @@ def _with_regimes(
     )
     merged = [regime for kind, regime, _ in lineage.changes if kind == "merge"]
     resting = ~np.isin(old.ids, [*lineage.ids, *merged])
+    resting[np.argsort(np.where(resting, -old.last_seen, np.inf), kind="stable")[_DORMANT_KEPT:]] = False
     dormant = old._replace(active=np.zeros_like(old.active), rows=np.zeros_like(old.rows))
     together = [np.concatenate([a, d[resting]]) for a, d in zip(active, dormant, strict=True)]
     regimes = Regimes._make(column[np.argsort(together[0])] for column in together)
@@ -152,7 +158,7 @@ def _with_regimes(
         times = np.sort(time[members[lineage.ids.tolist().index(regime)]])
         return int(times[len(times) // 100])
 
-    events = sorted(Event(when(kind, regime), kind, regime, other) for kind, regime, other in lineage.changes)
+    events = sorted(Event(when(*change[:2]), *change) for change in lineage.changes)
     return replace(
         model,
         regimes=regimes,

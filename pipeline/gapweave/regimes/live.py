@@ -35,25 +35,26 @@ WARM_UP_ROWS = 256
 _SMALLEST_BATCH, _LARGEST_BATCH = 256, 4_096
 _REFIT_GROWTH = 8  # until a model is handed over, refit whenever the stream has grown this many times
 _REFIT_ROWS = 3_072  # the recent ones, made up with remembered ones
-_BATCHES_BETWEEN_CHECKS = 8  # of the scaling
+_BATCHES_BETWEEN_CHECKS = 4  # of the scaling
+_CENTRE_MEMORY = 256  # sampled rows
 
 
 class _Tracker:
     """A model, with its centres and its dense regions following the stream."""
 
     def __init__(
-        self, model: RegimeModel, kmeans: MiniBatchState, window: DensityWindow, born: list[int]
+        self, model: RegimeModel, kmeans: MiniBatchState, window: DensityWindow, density_ids: dict[int, int]
     ) -> None:
         self.model, self.kmeans, self.window = model, kmeans, window
-        self.born = born  # the window's clusters that the model lacks, in the order that numbers them
+        self.density_ids = density_ids  # by the window's own id for each cluster
         self._published = CoreSet(model.core_features, model.cores.ids, model.cores.reach)
         self._publish()
 
     @classmethod
     def of(cls, model: RegimeModel) -> "_Tracker":
         centres = model.scaling.scale(model.regimes.points[model.active])
-        kmeans = MiniBatchState.at(centres, model.regimes.rows[model.active])
-        return cls(model, kmeans, DensityWindow(model.eps, MIN_SAMPLES, SAMPLE_ROWS, centres.shape[1]), [])
+        kmeans = MiniBatchState.at(centres, model.regimes.rows[model.active], _CENTRE_MEMORY)
+        return cls(model, kmeans, DensityWindow(model.eps, MIN_SAMPLES, SAMPLE_ROWS, centres.shape[1]), {})
 
     def _publish(self) -> None:
         model, core = self.model, self.window.core
@@ -61,17 +62,15 @@ class _Tracker:
         self._centres[model.active] = np.nan_to_num(self.kmeans.centres)
         points, own = self.window.rows[core], self.window.core_ids[core]
         known = self._published.label(points)
-        # A cluster of the window takes the id of the model's cluster that it touches.
+        # A cluster of the window takes the id of the model's cluster that it touches, and drifts with it.
+        next_id = max([model.next_density_id - 1, *self.density_ids.values()]) + 1
         ids = np.empty_like(own)
         for cluster in np.unique(own).tolist():
-            touched = known[(own == cluster) & (known != NOISE)]
-            if not len(touched) and cluster not in self.born:
-                self.born.append(cluster)
-            ids[own == cluster] = (
-                np.bincount(touched).argmax()
-                if len(touched)
-                else model.next_density_id + self.born.index(cluster)
-            )
+            if len(touched := known[(own == cluster) & (known != NOISE)]):
+                self.density_ids[cluster] = int(np.bincount(touched).argmax())
+            elif cluster not in self.density_ids:
+                self.density_ids[cluster], next_id = next_id, next_id + 1
+            ids[own == cluster] = self.density_ids[cluster]
         self._cores = CoreSet(
             np.vstack([model.core_features, points]),
             np.append(model.cores.ids, ids),
@@ -80,9 +79,8 @@ class _Tracker:
 
     def label(self, observed: Floats, completed: Floats) -> tuple[Ints, Floats, Ints]:
         """Each row's index among the model's regimes, its membership, and its density cluster."""
-        return *nearest_regimes(self.model, self._centres, observed, completed), self._cores.label(
-            completed, observed
-        )
+        regime, membership = nearest_regimes(self.model, self._centres, observed, completed)
+        return regime, membership, self._cores.label(completed, observed)
 
     def learn(self, features: Floats) -> None:
         features = features[~np.isnan(features).all(axis=1)]
@@ -192,7 +190,8 @@ class LiveLabeller:
         arrays = {"facts": pack_json(facts), **nest("recent", self._recent._asdict())}
         if tracker:
             arrays |= nest("model", tracker.model.to_arrays()) | nest("kmeans", tracker.kmeans.to_arrays())
-            arrays |= nest("window", tracker.window.to_arrays()) | {"born": np.array(tracker.born, np.int64)}
+            arrays |= nest("window", tracker.window.to_arrays())
+            arrays["density_ids"] = pack_json(list(tracker.density_ids.items()))
         return arrays
 
     def restore(self, arrays: Arrays) -> None:
@@ -202,10 +201,10 @@ class LiveLabeller:
         self._fields, self._recent = [Field(*field) for field in fields], Memory(**unnest("recent", arrays))
         self._open_batch(filled)
         self._tracker = None
-        if "born" in arrays:
+        if "density_ids" in arrays:
             self._tracker = _Tracker(
                 RegimeModel.from_arrays(unnest("model", arrays)),
                 MiniBatchState.from_arrays(unnest("kmeans", arrays)),
                 DensityWindow.from_arrays(unnest("window", arrays)),
-                arrays["born"].tolist(),
+                dict(unpack_json(arrays["density_ids"])),
             )

@@ -46,7 +46,7 @@ class Memory(NamedTuple):
 
     values: Floats  # by the model's fields
     time: Ints
-    key: Ints  # of entity and time, to know a row that comes again
+    entity: Ints  # a hash of its name
 
 
 @dataclass(frozen=True)
@@ -129,6 +129,7 @@ class RegimeModel:
             "facts": np.frombuffer(
                 json.dumps({name: getattr(self, name) for name in plain}).encode(), np.uint8
             ),
+            "kinds": self.scaling.kinds,
             "middle": self.scaling.middle,
             "spread": self.scaling.spread,
             "energy_trace": self.energy_trace,
@@ -141,7 +142,12 @@ class RegimeModel:
     def from_arrays(cls, arrays: Arrays) -> "RegimeModel":
         facts = json.loads(arrays["facts"].tobytes())
         return cls(
-            Scaling([Field(*field) for field in facts.pop("fields")], arrays["middle"], arrays["spread"]),
+            Scaling(
+                [Field(*field) for field in facts.pop("fields")],
+                arrays["kinds"],
+                arrays["middle"],
+                arrays["spread"],
+            ),
             Regimes(**unnest("regimes", arrays)),
             Cores(**unnest("cores", arrays)),
             Memory(**unnest("memory", arrays)),

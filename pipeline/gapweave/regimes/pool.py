@@ -12,7 +12,7 @@ from gapweave.regimes.scaling import Scaling, names, pick
 
 def as_memory(panel: Panel) -> Memory:
     hashes = np.array([zlib.crc32(panel.entities[code].encode()) for code in panel.entity.tolist()], np.int64)
-    return Memory(panel.values, panel.time, panel.time ^ (hashes << 31))
+    return Memory(panel.values, panel.time, hashes)
 
 
 def take(memory: Memory, rows: Ints | slice) -> Memory:
@@ -21,6 +21,11 @@ def take(memory: Memory, rows: Ints | slice) -> Memory:
 
 def join(first: Memory, second: Memory) -> Memory:
     return Memory._make(map(np.concatenate, zip(first, second, strict=True)))
+
+
+def _keys(memory: Memory) -> Ints:
+    """To know a row that comes again."""
+    return memory.time ^ (memory.entity << 31)
 
 
 def _with_fields(memory: Memory, given: Sequence[Field], wanted: Sequence[Field]) -> Memory:
@@ -34,9 +39,9 @@ def pooled(new: Memory, fields: Sequence[Field], previous: RegimeModel | None) -
     every = [by_name[name] for name in sorted(by_name)]
     pool = new = _with_fields(take(new, np.flatnonzero(~np.isnan(new.values).all(axis=1))), fields, every)
     if previous:
-        old = take(previous.memory, np.flatnonzero(~np.isin(previous.memory.key, new.key)))
+        old = take(previous.memory, np.flatnonzero(~np.isin(_keys(previous.memory), _keys(new))))
         pool = join(
             new, _with_fields(take(old, np.argsort(-old.time, kind="stable")), previous.fields, every)
         )
-    scaling = Scaling.measure(pool.values, every, previous.scaling if previous else None)
+    scaling = Scaling.measure(pool.values, every, pool.entity, previous.scaling if previous else None)
     return scaling, _with_fields(pool, every, scaling.fields), len(new.time)

@@ -2,15 +2,18 @@
 
 A *point* is a row in original units, with each circular field as its cosine and sine. Models keep points,
 which outlast a change of scaling. *Features* are scaled points, and are what gets clustered.
+
+Where entities fall into *kinds* that share no field, a point also says which kind it is. Otherwise one centre
+could serve a pump in some fields and a weather station in the rest.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from gapweave.panel import Field, Floats, Ints
+from gapweave.panel import Field, Floats, Ints, Mask
 
 KNEE = 4.0  # spreads from the middle, past which features grow as a logarithm
 _TRIMMED = 0.01  # of values at each end, when measuring a spread
@@ -38,7 +41,7 @@ def names(fields: Sequence[Field]) -> list[str]:
     return [field.name for field in fields]
 
 
-def to_points(values: Floats, fields: Sequence[Field]) -> Floats:
+def _to_points(values: Floats, fields: Sequence[Field]) -> Floats:
     if not any(field.circular for field in fields):
         return values
     columns = []
@@ -65,38 +68,73 @@ def _middle_and_spread(column: Floats) -> tuple[float, float]:
     return middle, float(np.median(departures)) if len(departures) else 0.0
 
 
+def _kinds(seen: Mask, entity: Ints) -> Ints:
+    """For each field, the first of all those that entities link it to by reporting both."""
+    order = np.argsort(entity, kind="stable")
+    reported = np.logical_or.reduceat(seen[order], np.unique(entity[order], return_index=True)[1])
+    kind = np.arange(seen.shape[1])
+    for fields in {fields.tobytes(): fields for fields in reported}.values():
+        kind[np.isin(kind, kind[fields])] = kind[fields].min()
+    return kind
+
+
 @dataclass(frozen=True)
 class Scaling:
     fields: Sequence[Field]
+    kinds: Ints  # for each field, the first field of its kind
     middle: Floats  # for each coordinate of a point
     spread: Floats  # 0 for a constant, whose feature is always 0
 
     @classmethod
-    def measure(cls, values: Floats, fields: Sequence[Field], previous: "Scaling | None" = None) -> "Scaling":
+    def measure(
+        cls, values: Floats, fields: Sequence[Field], entity: Ints, previous: "Scaling | None"
+    ) -> "Scaling":
         """The scaling of the fields that have a value here. `previous` speaks for those that do not vary."""
         seen = np.flatnonzero(~np.isnan(values).all(axis=0))
+        values = values[:, seen]
         fields = [Field(fields[column].name, circular=fields[column].circular) for column in seen.tolist()]
-        measures = [_middle_and_spread(column) for column in to_points(values[:, seen], fields).T]
-        middle, spread = np.array(measures).reshape(-1, 2).T.copy()
+        measures = [_middle_and_spread(column) for column in _to_points(values, fields).T]
+        middle, spread = np.array(measures).reshape(-1, 2).T
         owner = owners(fields)
         spread = np.sqrt(np.bincount(owner, spread**2))[owner]  # one spread for a circle, to keep it round
-        scaling = cls(fields, middle, spread)
+        kinds = _kinds(~np.isnan(values), entity)
+        marks = len(np.unique(kinds)) if kinds.any() else 0
+        scaling = cls(
+            fields, kinds, np.append(middle, np.zeros(marks)), np.append(spread, np.full(marks, 1 / KNEE))
+        )
         if previous is None:
             return scaling
         earlier = np.nan_to_num(scaling.carry(previous.spread[None], previous)[0])
-        return cls(fields, middle, np.where(spread > 0, spread, earlier))
+        return replace(scaling, spread=np.where(scaling.spread > 0, scaling.spread, earlier))
 
     @cached_property
-    def _coordinates(self) -> list[tuple[Field, int]]:
-        return [(field, part) for field in self.fields for part in range(2 if field.circular else 1)]
+    def _marked_kinds(self) -> list[int]:
+        return sorted(set(self.kinds.tolist())) if self.kinds.any() else []
+
+    @cached_property
+    def _coordinates(self) -> list[tuple[Field, int | str]]:
+        parts = [(field, part) for field in self.fields for part in range(2 if field.circular else 1)]
+        return [*parts, *((self.fields[kind], "kind") for kind in self._marked_kinds)]
 
     @cached_property
     def _gain(self) -> Floats:
         return 1 / np.where(self.spread > 0, self.spread, np.inf)
 
+    def by_field(self, amounts: Floats) -> Floats:
+        """Amounts for each coordinate, summed for each field."""
+        owner = owners(self.fields)
+        return np.bincount(owner, amounts[: len(owner)]).astype(np.float64)
+
+    def kind_of(self, features: Floats) -> Ints:
+        """Each row's kind, numbered from 0."""
+        if not self._marked_kinds:
+            return np.zeros(len(features), np.int64)
+        kind: Ints = features[:, -len(self._marked_kinds) :].argmax(axis=1)
+        return kind
+
     def resembles(self, other: "Scaling") -> bool:
         """Whether the two have the same fields, and middles and spreads within a factor of two."""
-        if list(self.fields) != list(other.fields):
+        if self._coordinates != other._coordinates:
             return False
         narrow, wide = np.minimum(self.spread, other.spread), np.maximum(self.spread, other.spread)
         return bool((np.maximum(wide, np.abs(self.middle - other.middle)) <= 2 * narrow).all())
@@ -107,7 +145,14 @@ class Scaling:
 
     def features_of(self, values: Floats, fields: Sequence[Field]) -> Floats:
         """Rows of any fields as features. Fields that this scaling does not know are left out."""
-        return self.scale(to_points(pick(values, names(fields), names(self.fields)), self.fields))
+        values = pick(values, names(fields), names(self.fields))
+        points = _to_points(values, self.fields)
+        if self._marked_kinds:
+            marks = np.column_stack(
+                [~np.isnan(values[:, self.kinds == kind]).all(axis=1) for kind in self._marked_kinds]
+            )
+            points = np.hstack([points, np.where(marks.any(axis=1, keepdims=True), marks, np.nan)])
+        return self.scale(points)
 
     def scale(self, points: Floats) -> Floats:
         features: Floats = np.clip(points, -_LARGEST, _LARGEST, order="C")
