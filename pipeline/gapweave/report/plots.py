@@ -19,7 +19,7 @@ from gapweave.report.series import draw_series
 from gapweave.report.style import label, regime_colours
 from gapweave.report.survey import survey_of
 from gapweave.store import Store
-from gapweave.store.fused import Moment, _micros, read
+from gapweave.store.fused import Moment, micros_of, read
 
 _MOST_ROWS = 10_000  # a silhouette's time grows with the square of the rows
 
@@ -99,7 +99,7 @@ def plot_series(
         rows = normalised(rows)
         _require_field(field, numeric_fields(rows))
         time = micros(rows["time"])
-        wanted = (time >= _micros(start, "start", EARLIEST)) & (time < _micros(end, "end", LATEST))
+        wanted = (time >= micros_of(start, "start", EARLIEST)) & (time < micros_of(end, "end", LATEST))
         if entity is not None:
             wanted &= among(rows["entity"], frozenset([str(entity)]))
         rows = rows.filter(wanted).sort_by("time")

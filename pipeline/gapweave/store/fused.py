@@ -29,7 +29,7 @@ class Fused:
         fields: Names = None,
     ) -> None:
         store = (store if isinstance(store, Store) else Store(store)).require()
-        first, last = _micros(start, "start", EARLIEST), _micros(end, "end", LATEST)
+        first, last = micros_of(start, "start", EARLIEST), micros_of(end, "end", LATEST)
         self._stretches = [(view, max(a, first), min(b, last)) for view, a, b in _stretches(store)]
         self._entities = None if entities is None else frozenset(_names(entities))
         state = store.intake_state()
@@ -108,7 +108,7 @@ def _names(names: str | Iterable[str]) -> Sequence[str]:
     return [names] if isinstance(names, str) else list(dict.fromkeys(map(str, names)))
 
 
-def _micros(moment: Moment, name: str, default: int) -> int:
+def micros_of(moment: Moment, name: str, default: int) -> int:
     if moment is None:
         return default
     if isinstance(moment, int):
