@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, takewhile
+from itertools import accumulate, compress, takewhile
 
 import pyarrow as pa
 
@@ -27,6 +27,7 @@ _DATE = re.compile(
 )
 _LONG_TIME = re.compile(r"\d{9,}([.,]\d+)?|\d{8}[T _]\d.*|[A-Za-z]{3},? .*\d:\d\d.*")
 _CLOCK = re.compile(r"\d\d?:\d\d.*|[ap]m", re.I)
+_CLOCK_NAME = re.compile(r"time|zeit|uhr|clock|hour|hora|heure|hh|utc|^hr", re.I)
 _SNIFFED_BYTES = 4_000
 
 
@@ -56,6 +57,8 @@ def sniff_separator(head: bytes) -> str:
     lines = [line.rstrip(b"\r")[:_SNIFFED_BYTES] for line in head.split(b"\n") if line.strip()][-40:]
     kept = max(sum(size <= _SNIFFED_BYTES for size in accumulate(map(len, reversed(lines)))), 3)
     sample = b"\n".join(lines[-kept:]).decode(errors="replace").replace("\0", "")
+    # The space inside a time, and padding, would otherwise pass for the separator.
+    sample = re.sub(" +", " ", re.sub(r"(?<=\d) (?=\d\d?[:.]\d\d[:.]|\d\d?:\d\d|[AP]M\b)", "T", sample))
     dialect = clevercsv.Sniffer().sniff(sample, delimiters=[",", ";", "\t", "|", ALIGNED]) if sample else None
     return (dialect and dialect.delimiter) or ","
 
@@ -75,8 +78,9 @@ def find_layout(head: bytes, source: SourceConfig, fields: Collection[str], comp
     is_data = [_is_data(row) for row in rows]
     if not any(is_data) and len(rows) < (2 if complete else HEAD_LINES):
         return None
-    widths = Counter(len(row) for row, data in zip(rows, is_data, strict=True) if data)
-    width = max(widths, key=lambda size: (widths[size], size), default=0)
+    sizes = [len(_words(row)) if separator == ALIGNED else len(row) for row in compress(rows, is_data)]
+    # Rows are often short of cells, and seldom have too many.
+    width = sorted(sizes)[len(sizes) * 4 // 5] if sizes else 0
 
     at = _header_row(rows, raws, is_data, width, source, separator)
     if at is None:
@@ -92,9 +96,7 @@ def find_layout(head: bytes, source: SourceConfig, fields: Collection[str], comp
     words: list[int] = []
     if separator == ALIGNED:
         header_text = "" if at is None or source.names else raws[at].decode(errors="replace")
-        names, words = _aligned_names(
-            names, header_text, next((row for row in data if len(row) == width), [])
-        )
+        names, words = _aligned_names(names, header_text, data)
     row_names = bool(header) and not source.names and _has_row_names(names, data, sum(words))
     names, words = [""] * row_names + names, [1] * (row_names and bool(words)) + words
     if header and not source.names and separator != ALIGNED:
@@ -113,7 +115,7 @@ def find_layout(head: bytes, source: SourceConfig, fields: Collection[str], comp
     preamble = [
         raw
         for raw, row in zip(raws[:first], rows, strict=False)
-        if not (len(row) == width > time_at and _is_time(row[time_at]))
+        if not (len(row) >= width > time_at and _is_time(row[time_at]))
     ]
     return Layout(separator, headings, decimal, header, preamble, time_at, words, places)
 
@@ -149,13 +151,14 @@ def _header_row(
     wanted = {loose(name) for name in source.time_columns} if source.time else set()
     ranks, data_before = {}, 0
     for at, row in enumerate(rows):
-        cells = [*row, *split_widely(raws[at].decode(errors="replace"))] if separator == ALIGNED else row
+        wide = split_widely(raws[at].decode(errors="replace")) if separator == ALIGNED else []
+        wide = wide if len(wide) > 1 else []
         dated = any(map(_DATE.match, row))
-        labels = [] if dated else [cell for cell in cells if not _NUMBER.fullmatch(cell)]
+        labels = [] if dated else [cell for cell in row + wide if not _NUMBER.fullmatch(cell)]
         named = bool(wanted) and wanted <= {loose(label) for label in labels}
         timely = any(map(TIME_NAME.search, labels)) and 2 * len(row) > width
         if named or (data_before < 2 and 2 * len(row) > width and (timely or not is_data[at])):
-            misfit = abs(len(row) - width) if len(row) > width + 1 or separator == ALIGNED else 0
+            misfit = max(min(len(row), len(wide or row)) - width - 1, 0)
             ranks[at] = (
                 named and 2 * len(row) > width,
                 timely,
@@ -169,26 +172,35 @@ def _header_row(
     return best
 
 
-def _aligned_names(names: list[str], header: str, row: list[str]) -> tuple[list[str], list[int]]:
-    """The names of an aligned table, and the words in each column: a date and its clock may share one."""
+def _words(row: list[str]) -> list[int]:
+    """The words in each cell of an aligned row, if a date and its clock are one cell."""
     words: list[int] = []
     for at, cell in enumerate(row):
         if at and _CLOCK.fullmatch(cell) and (_DATE.match(row[at - 1]) or cell.isalpha()):
             words[-1] += 1
         else:
             words.append(1)
+    return words
+
+
+def _aligned_names(names: list[str], header: str, data: list[list[str]]) -> tuple[list[str], list[int]]:
+    """The names of an aligned table, and the words in each of its columns."""
+    row = sorted(data, key=len)[len(data) * 4 // 5] if data else []
+    words = _words(row)
     if not any(names):
         return [""] * len(words), words
-    wide = [name for name in split_widely(header) if name != "#"]
+    wide = split_widely(header.removeprefix("# ") if row and _is_time(row[0]) else header)
     if names[0] == "#" and (len(names) > len(row) or _is_time(row[0])):  # a comment sign, not a row's number
         names = names[1:]
-    for candidate in (wide, names) if len(wide) > 1 else (names,):
-        if len(candidate) == len(row):
-            return candidate, [1] * len(row)
-        if len(candidate) == len(words):
-            return candidate, words
-    names = wide if len(wide) > 1 and len(names) > len(row) > 0 and len(wide) >= len(words) else names
-    return names, [1] * len(names)
+    if len(wide) >= max(len(words), 2):  # so single spaces are inside names
+        names = wide
+    date_at = next((at for at, count in enumerate(words) if count > 1), None)
+    if date_at is None or date_at >= len(names):
+        return names, [1] * len(names)
+    spanned, clock_name = words[date_at], "".join(names[date_at + 1 : date_at + 2])
+    apart = _CLOCK_NAME.search(clock_name) or (not header and len(names) > len(words))
+    split = [1, spanned - 1] if apart else [spanned]
+    return names, [1] * date_at + split + [1] * (len(names) - date_at - len(split))
 
 
 def _places(

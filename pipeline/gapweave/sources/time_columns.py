@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from gapweave.config.sources import SourceConfig
 from gapweave.errors import InputError
-from gapweave.panel import Ints
+from gapweave.panel import Ints, Mask
 from gapweave.sources.layout import TIME_NAME
 from gapweave.sources.sheet import Column, loose
 from gapweave.sources.time_patterns import NEVER
@@ -27,6 +27,7 @@ _PARTS = (
 )
 _DAY_OF_YEAR = re.compile("doy|jday|julian(day)?|dayofyear|yday")
 _CLOCK = r"(?i)^\d\d?[:.]\d\d([:.]\d\d([.,]\d+)?)? ?([AP]M)?$"
+_NUMBER = r"^[+-]?\d*[.,]?\d+([eE][+-]?\d+)?$"
 _HOUR = re.compile("hh?|hr|hour|stunde|time|hora|heure")
 _ZONE = re.compile(r"(?:GMT|UTC) ?([+-]\d\d?(?::?\d\d)?)")
 _DAY = 86_400_000_000
@@ -59,12 +60,13 @@ def find_time(
             tried = _read(names, head, min(size, _TRIED_ROWS), source.time_format or time_format, from_table)
             known = tried.micros[tried.micros != NEVER]
             named = len(names) > 1 or bool(source.time) or bool(TIME_NAME.search(names[0]))
-            is_number = len(names) == 1 and _are_numbers(head[names[0]])
+            is_number = len(names) == 1 and _share(head[names[0]], _NUMBER, tried.micros != NEVER) > 0.5
             recent = len(known) > 0 and _RECENT[0] < np.median(known) < _RECENT[1]
             # A bare number is a time only by its name, or as a recent epoch that varies.
-            exact_name = loose(names[0]) in ("time", "timestamp", "ts", "t", "date", "datetime", "epoch")
+
             fits = not is_number or source.time or (recent and (named or np.ptp(known) > 0))
-            fits = fits or (exact_name and names[0] != "T" and bool(np.all(np.diff(known) >= 0)))
+            fits = fits or loose(names[0]) in ("time", "timestamp", "ts", "date", "datetime", "epoch")
+            fits = fits or (names == ["t"] and bool(np.all(np.diff(known) >= 0)))
             if fits and 2 * len(known) >= len(tried.micros):
                 with_clock = bool((known % _DAY).any())
                 ranks.append(
@@ -83,12 +85,6 @@ def find_time(
     return found
 
 
-def _are_numbers(column: Column) -> bool:
-    return column.numbers is not None or (
-        column.cells is not None and np.isfinite(column.cells.decimals()).mean() > 0.5
-    )
-
-
 def _candidates(
     columns: Mapping[str, Column], source: SourceConfig
 ) -> Iterator[tuple[list[str], str | None]]:
@@ -103,7 +99,9 @@ def _candidates(
         parts.append(name)
     year, clock = parts[0], [name for name in parts[3 : [*parts[3:], None].index(None) + 3] if name]
     clocks = [
-        name for name, column in columns.items() if _share(column, _CLOCK) > 0.8 and not _are_numbers(column)
+        name
+        for name, column in columns.items()
+        if _share(column, _CLOCK) > 0.8 and _share(column, _NUMBER) < 0.5
     ]
     if year:
         start = "%y" if _share(columns[year], r"^\d\d$") > 0.8 else "%Y"
@@ -122,8 +120,11 @@ def _candidates(
                 yield [name, *ending_columns], None
 
 
-def _share(column: Column, pattern: str) -> float:
-    return float(pc.mean(pc.match_substring_regex(column.text(), pattern)).as_py() or 0)
+def _share(column: Column, pattern: str, rows: Mask | None = None) -> float:
+    """How many of the column's values match, in the marked rows."""
+    text = (column if rows is None else column[rows[column.rows]]).text()
+    text = text.filter(pc.not_equal(text, ""))
+    return float(pc.mean(pc.match_substring_regex(text, pattern)).as_py() or 0)
 
 
 def _read(

@@ -50,7 +50,8 @@ def hourly(header, row, hours=range(6)):
             {"metric": "sensor", "ignore": ["unit"]},
         ),
         (
-            hourly("time,a,b", "2024-05-01 0{hour}:00,-9999,---") + "2024-05-01 06:00,1,2\n",
+            hourly("time,a,b", "2024-05-01 0{hour}:00,-9999,---")
+            + "2024-05-01 06:00,1,2\n2024-05-01 07:00,1,2\n",
             {"missing": ["---", -9999]},
         ),
         (

@@ -104,6 +104,26 @@ def test_what_is_ambiguous_names_the_key_that_settles_it(read, text, key):
         read(text)
 
 
+@pytest.mark.parametrize(
+    ("text", "cells"),
+    [
+        (
+            "time,T (°C)\n05/13/2024 12:00 AM,68.5\n05/13/2024 01:00 AM,-4\n",
+            [{"T (°C)": 68.5}, {"T (°C)": -4}],
+        ),
+        ("time\tRH, %\n13.05.2024 00:00\t72\n13.05.2024 01:00\t\n", [{"RH, %": 72}, {}]),
+        (
+            "time              T in  T out\n"
+            "2024-05-13 00:00     1       \n2024-05-13 01:00            2\n"
+            "2024-05-13 02:00     3      4\n",
+            [{"T in": 1}, {"T out": 2}, {"T in": 3, "T out": 4}],
+        ),
+    ],
+)
+def test_spaces_inside_times_and_names_separate_nothing(read, text, cells):
+    assert read(text).cells == cells
+
+
 def test_the_keys_settle_it(read):
     assert read("time;v\n2024-05-01;1,234\n", decimal=",").values("v") == [1.234]
     assert read("time;v\n2024-05-01;1,234\n", decimal=".").values("v") == [1234]
