@@ -32,7 +32,8 @@ from gapweave.config import parse_config
 from gapweave.execution import Executor
 from gapweave.sources.catalog import Catalog
 from gapweave.sources.files import FileSource
-config = parse_config({"window": "1h", "sources": [{"path": sys.argv[1], "time": "time", "entity": "entity"}]})
+source = {"path": sys.argv[1], "time": "time", "entity": "entity"}
+config = parse_config({"window": "1h", "sources": [source]})
 for _ in FileSource(config, config.sources[0], Catalog(config)).read({}, final=True, executor=Executor()):
     pass
 """
@@ -77,7 +78,7 @@ def formats(folder):
     frame.write_csv(csv)
     frame.with_columns(pl.col("time").str.to_datetime(time_zone="UTC")).write_parquet(parquet)
     with jsonl.open("rb") as lines, points.open("w") as out:
-        for number, record in enumerate(map(orjson.loads, islice(lines, RECORDS // 10))):
+        for number, record in enumerate(map(orjson.loads, islice(lines, RECORDS // 2))):
             fields = ",".join(f"{key}={value}" for key, value in list(record.items())[2:]) or "none=0"
             out.write(f"m,entity={record['entity']} {fields} {1_700_000_000 + number}000000000\n")
 
@@ -91,7 +92,7 @@ def formats(folder):
         ("JSON lines, gzip", zipped(jsonl), len(frame), (pyarrow.json.read_json, polars_json)),
         ("CSV", csv, len(frame), (pyarrow.csv.read_csv, pl.read_csv)),
         ("Parquet", parquet, len(frame), (pyarrow.parquet.read_table, pl.read_parquet)),
-        ("Line protocol", points, RECORDS // 10, ()),
+        ("Line protocol", points, RECORDS // 2, ()),
     ):
         ours = best_of(3, lambda path=path, size=size: read(path, size))
         cells = [name, f"{size / ours:,.0f}", "", "", ""]

@@ -1,5 +1,7 @@
 """Splitting separated text so that a short row or a stray quote spoils only its own line."""
 
+import numpy as np
+
 from gapweave._kernels.jit import exact_kernel
 from gapweave._kernels.spans import Bytes, Places
 
@@ -70,3 +72,36 @@ def split(data: Bytes, separator: int, rows: Places, starts: Places, ends: Place
         row[END], row[CELLS] = at, cell - row[FIRST_CELL]
         at, line, count = at + 1, line + 1, count + 1
     return count
+
+
+@exact_kernel
+def by_column(
+    first: Places,
+    filled: Places,
+    column_of: Places,
+    starts: Places,
+    ends: Places,
+    bounds: Places,
+    out: Places,
+) -> None:
+    """Sort the rows' cells that are not empty by column, into `out`'s rows, starts and ends.
+
+    `column_of` has each place's column. Places that share one, as a date and its clock do, make one cell.
+    `bounds` starts as zeros, and gets the end of each column's run.
+    """
+    for writing in range(2):
+        for row in range(len(first)):
+            previous = -1
+            for place in range(filled[row]):
+                cell, column = np.uint32(first[row] + place), column_of[place]
+                if ends[cell] > starts[cell]:
+                    bounds[column] += column != previous
+                    if writing:
+                        at = np.uint32(bounds[column] - 1)
+                        if column != previous:
+                            out[0, at], out[1, at] = row, starts[cell]
+                        out[2, at] = ends[cell]
+                    previous = column
+        total = 0
+        for column in range(0 if writing else len(bounds)):
+            bounds[column], total = total, total + bounds[column]

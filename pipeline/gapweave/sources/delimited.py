@@ -2,13 +2,13 @@
 
 import codecs
 from dataclasses import replace
-from itertools import accumulate
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gapweave._kernels.delimited import BAD_QUOTE, DOUBLED_QUOTE
+from gapweave._kernels.delimited import BAD_QUOTE, DOUBLED_QUOTE, by_column
 from gapweave.errors import InputError
 from gapweave.panel import Mask
 from gapweave.sources.cells import Cells, as_bytes
@@ -43,22 +43,23 @@ def parse_delimited(data: bytes, layout: Layout) -> Sheet:
     odd = SheetBuilder()
     for row in (wanted & faulty).nonzero()[0].tolist():
         reason = next(reason for reason, rows_with in faults.items() if rows_with[row])
-        if reason == _MISALIGNED and (cells := _realigned(rows.raw(row).decode(), layout)):
-            odd.add(row, [(name, cell) for name, cell in zip(layout.headings, cells, strict=True) if name])
+        if reason == _MISALIGNED and (texts := _realigned(rows.raw(row).decode(), layout)):
+            odd.add(row, [(name, cell) for name, cell in zip(layout.headings, texts, strict=True) if name])
         else:
             odd.reject(row, reason)
 
     sound = (wanted & ~faulty).nonzero()[0]
-    first, filled, every = rows.first[sound], rows.filled[sound], np.arange(len(sound), dtype=np.int32)
-    shortest, doubled = filled.min(initial=len(data)), (rows.flags & DOUBLED_QUOTE).any()
-    columns = []
-    for heading, count, end in zip(layout.headings, words, accumulate(words), strict=True):
+    bounds, found = np.zeros(len(words), np.int32), np.empty((3, len(rows.cells)), np.int32)
+    column_of = np.repeat(np.arange(len(words), dtype=np.int32), words)
+    by_column(
+        rows.first[sound], rows.filled[sound], column_of, rows.cells.starts, rows.cells.ends, bounds, found
+    )
+    columns, doubled = [], (rows.flags & DOUBLED_QUOTE).any()
+    for heading, (start, end) in zip(layout.headings, pairwise([0, *bounds.tolist()]), strict=True):
         if heading:
-            own = every if end <= shortest else every[filled >= end]
-            last = (first if own is every else first[own]) + (end - 1)
-            found = Cells(data, rows.cells.starts[last - (count - 1)], rows.cells.ends[last])
-            found = Cells.of(pc.replace_substring(found.text(), '""', '"')) if doubled else found
-            columns.append(Column(heading, own, found))
+            cells = Cells(data, found[1, start:end], found[2, start:end])
+            cells = Cells.of(pc.replace_substring(cells.text(), '""', '"')) if doubled else cells
+            columns.append(Column(heading, found[0, start:end], cells))
     sheet = interleave([Sheet(sound, columns), odd.sheet(rows.text)], rows.text)
     lines = int(rows.line[-1]) + data.count(b"\n", rows.text.starts[-1])
     return replace(

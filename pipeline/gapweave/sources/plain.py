@@ -43,7 +43,7 @@ def read_table(
         for name, column in columns.items():
             if name not in labels:
                 column = read_numbers(column, sheet.decimal, given.missing)
-            if name in labels or vote([column]) == "text":
+            if name in labels or (len(column.rows) and vote([column]) != "number"):
                 arrays[name] = _labels(column, size)
             else:
                 arrays[name] = _readings(column, size, given, tell)
@@ -87,8 +87,7 @@ def _labels(column: Column, size: int) -> pa.Array:
         values = column.typed
     places = np.full(size, -1)
     places[column.rows] = np.arange(len(values))
-    if column.cells is not None:
-        places[column.rows[column.cells.starts == column.cells.ends]] = -1
+
     return values.take(pa.array(places, mask=places < 0))
 
 

@@ -148,8 +148,5 @@ def _by_metric(
             (own >= MAX_COLUMNS, TOO_MANY_FIELDS),
         ):
             faults |= dict.fromkeys(column.rows[lost].tolist(), reason)
-        order = np.argsort(np.minimum(own, MAX_COLUMNS).astype(np.int16), kind="stable")
-        bounds = np.searchsorted(own[order], np.arange(min(len(metrics), MAX_COLUMNS) + 1))
-        ordered = column[order]
-        for name, start, stop in zip(metrics, bounds[:-1], bounds[1:], strict=False):
-            yield replace(ordered[start:stop], heading=Heading(name))
+        for name, part in zip(metrics, column.split(own, min(len(metrics), MAX_COLUMNS)), strict=False):
+            yield replace(part, heading=Heading(name))

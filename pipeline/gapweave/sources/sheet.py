@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -46,14 +47,26 @@ class Column:
             self.rows[which],
             None if self.cells is None else self.cells[which],
             None if self.numbers is None else self.numbers[which],
-            None if self.typed is None else self.typed.take(np.arange(len(self.rows))[which]),
+            None if self.typed is None else _picked(self.typed, which),
         )
+
+    def split(self, codes: Places, count: int) -> Iterator["Column"]:
+        """The cells with each code below `count`, which is at most MAX_COLUMNS."""
+        order = np.argsort(np.minimum(codes, count).astype(np.int16), kind="stable")
+        ordered, bounds = self[order], np.searchsorted(codes[order], np.arange(count + 1))
+        return (ordered[start:stop] for start, stop in pairwise(bounds.tolist()))
 
     def text(self) -> pa.StringArray:
         if self.cells is not None:
             return self.cells.text()
         assert self.typed is not None
         return self.typed.cast(pa.string())
+
+
+def _picked(values: pa.Array, which: Any) -> pa.Array:
+    if isinstance(which, slice):
+        return values[which]
+    return values.filter(which) if which.dtype == bool else values.take(which)
 
 
 @dataclass(frozen=True)

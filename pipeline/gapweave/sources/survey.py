@@ -63,10 +63,7 @@ def by_name(sheet: Sheet) -> dict[str, Column]:
 
 def _is_padding(column: Column) -> bool:
     """Whether a column has neither heading nor value, as separators at the ends of rows make."""
-    cells = column.cells
-    return bool(
-        re.fullmatch(r"column\d+", column.name) and cells is not None and (cells.starts == cells.ends).all()
-    )
+    return not len(column.rows) and re.fullmatch(r"column\d+", column.name) is not None
 
 
 class Survey:
@@ -171,7 +168,7 @@ class Survey:
         if self.reader.format == "lp":
             return column.heading.is_text
         whole = column.numbers == np.floor(column.numbers)
-        return self.kinds[name] == "text" or bool(whole.all() and not _counts_rows(column))
+        return self.kinds[name] != "number" or bool(whole.all() and not _counts_rows(column))
 
     def _is_bookkeeping(self, name: str) -> bool:
         """Whether a column only numbers the rows, or gives their time again."""

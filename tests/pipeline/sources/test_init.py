@@ -42,6 +42,7 @@ def hourly(header, row, hours=range(6)):
             hourly("", "2024-05-01T0{hour}:00Z,1,2"),
             {"time": "column1", "names": ["column1", "column2", "column3"]},
         ),
+        (hourly("time,entity,T", "2024-05-01 0{hour}:00,e001,1"), {"entity": "entity"}),
         (hourly("time,wd,T", "2024-05-01 0{hour}:00,NW,1"), {"entity_name": "a"}),
         (hourly("time,who,T", "2024-05-01 0{hour}:00,x,1\n2024-05-01 0{hour}:00,y,2"), {"entity": "who"}),
         (hourly("time,id,T", "2024-05-01 0{hour}:00,1,1\n2024-05-01 0{hour}:00,2,2"), {"entity": "id"}),

@@ -184,6 +184,13 @@ def test_a_relative_senml_time_needs_an_arrival(read, feed):
     assert feed().messages([pack]).times == ["2024-04-30T23:59:00"]
 
 
+def test_plain_line_protocol_reads_as_the_full_parser_does(read):
+    lines = ["air,site=a,floor=1 t=1.5,n=-4i 60", "soil t=2e1,n=5u 120\r", "air,site=é t=1,t=2,x=1.2.3 180"]
+    plain, odd = (read("".join(f"{start}{line}\n" for line in lines), "a.lp") for start in ("", " "))
+    assert (plain.rows, plain.rejects) == (odd.rows, odd.rejects)
+    assert (len(plain.rows), len(plain.rejects)) == (3, 1)
+
+
 def test_line_protocol(read):
     text = (
         "# a comment\n"
