@@ -83,7 +83,8 @@ def deploy(config_path: str | Path, work_pool: str) -> list[UUID]:
             client.read_work_pool(work_pool)
         except ObjectNotFound:
             raise ConfigError(
-                f"Prefect has no work pool {work_pool!r}. `prefect work-pool create --type process NAME` makes one."
+                f"Prefect has no work pool {work_pool!r}. "
+                "`prefect work-pool create --type process NAME` makes one."
             ) from None
     return [asyncio.run(deployment.aapply(work_pool_name=work_pool)) for deployment in planned]
 

@@ -185,7 +185,7 @@ def test_a_password_from_a_secret_is_written_nowhere(api, tmp_path, caplog):
 
 
 def test_schedules_come_from_the_config(tmp_path, cli):
-    settings = '[recluster]\nevery = "2h"\n[schedule]\nmaintenance = "0 3 * * *"\ntimezone = "Europe/Rome"'
+    settings = 'every = "2h"\n[schedule]\nmaintenance = "0 3 * * *"\ntimezone = "Europe/Rome"'
     config = simulated(tmp_path, settings, windows=10)
     ingest, recluster, maintenance = (each.schedules[0].schedule for each in deployments(config))
     assert (ingest.interval.total_seconds(), recluster.interval.total_seconds()) == (60, 7_200)

@@ -8,11 +8,11 @@ from gapweave.store import Store
 from gapweave_sim import Scenario, write_simulation
 
 
-def simulated(folder, settings="", **scenario):
-    """The config of a small simulated fleet, with further sections."""
+def simulated(folder, settings="", completion="centres", **scenario):
+    """The config of a small simulated fleet, with further settings. Its fills are the cheap ones."""
     folder.mkdir(exist_ok=True)
     config = write_simulation(Scenario(**{"entities": 4, "windows": 300} | scenario), folder).config
-    config.write_text(f"{config.read_text()}\n{settings}\n")
+    config.write_text(f'{config.read_text()}\n[recluster]\ncompletion = "{completion}"\n{settings}\n')
     return config
 
 
@@ -33,12 +33,18 @@ def both_passes(config):
 def contents(location):
     """All that a user can get from a store."""
     store = Store(location)
-    live = [group.cast(_plain(group.schema)) for group in store.live.view().scan()]
-    order = [("time", "ascending"), ("entity", "ascending")]
+
+    def rows(table, *order):
+        groups = [group.cast(_plain(group.schema)) for group in table.view().scan()]
+        return pa.concat_tables(groups, promote_options="default").sort_by(
+            [(key, "ascending") for key in order]
+        )
+
     return {
         "ledger": store.ledger(),
+        "readings": rows(store.readings, "_arrival"),
         "rejects": store.rejects(),
-        "live": pa.concat_tables(live, promote_options="default").sort_by(order),
+        "live": rows(store.live, "time", "entity"),
         "fused": gw.read(location),
     }
 
@@ -57,14 +63,14 @@ def assert_same_table(found, expected, tolerance=0.0):
             pair = found[name].to_numpy(), expected[name].to_numpy()
             np.testing.assert_allclose(*pair, rtol=tolerance, atol=tolerance, err_msg=name)
         else:
-            assert found[name].to_pylist() == expected[name].to_pylist(), name
+            assert found[name].equals(expected[name]), name
 
 
 def assert_same_store(location, expected, tolerance=0.0):
     found = contents(location)
     assert found["ledger"] == expected["ledger"]
     assert len(expected["fused"]) > 0
-    for name in ("rejects", "live", "fused"):
+    for name in ("readings", "rejects", "live", "fused"):
         assert_same_table(found[name], expected[name], tolerance)
 
 
