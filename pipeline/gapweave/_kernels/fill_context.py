@@ -65,7 +65,8 @@ def describe(
         ahead = position[right] - position[row] if right > row else _FAR
         w = back / (back + ahead)
         line = (1 - w) * x[left] + w * x[right]
-        # Next to an observation, what the series' own shape can add shrinks to nothing.
+        # A slow field's gaps lie nearer to its observations than any hidden cell can. They are described
+        # as if they lay as far, with less of what the series' own shape offers.
         spacing = min(position[seen[j2]] - position[right], position[left] - position[seen[i2]])
         spacing = min(max(spacing, 1.0), back + ahead)
         shape = min(1.0, 2 * back * (1 - w) / spacing + 0.1)
@@ -83,7 +84,7 @@ def describe(
             out[g], out[8 + 5 * GUIDES + g] = bend, bend * gain
         unit = 0.5 * (out[CANDIDATES] + out[CANDIDATES + GUIDES]) + 0.3 * abs(out[2]) + 0.01
         # Deep in a gap, how calm the series was at its ends says little.
-        distance = back * (1 - w)
+        distance = max(back * (1 - w), spacing / 2)
         usual = (sums[last + 1, 1, 0] - sums[first + 1, 1, 0]) / max(last - first, 1)
         unit += distance / (distance + 20) * (usual + 0.1 - unit / 2)
         out[0], out[WIDTH - 1] = x[row] - line, distance / (distance + 6)
@@ -94,7 +95,7 @@ def describe(
                 even = w if q == 0 or i == j else 0.25 + 0.5 * w
                 mean = (1 - even) * (sums[i + 1, 0, g] - sums[low, 0, g]) / (i + 1 - low)
                 mean += even * (sums[high, 0, g] - sums[j, 0, g]) / (high - j)
-                out[8 + q * GUIDES + g] = mean - level
+                out[8 + q * GUIDES + g] = shape * (mean - level)
             out[8 + 3 * GUIDES + g] = shape * (1 - w) * (miss[i2, g] - miss[i, g])
             out[8 + 4 * GUIDES + g] = shape * w * (miss[j2, g] - miss[j, g])
         out[5] = (x[right] - x[left]) * min(w, 1 - w)

@@ -174,7 +174,7 @@ def fit_guide(
 ) -> None:
     """Fit `weights` (passes x entities x slots) to how the last slot departs from its mean over +-`reach`.
 
-    `rows[bounds[e] : bounds[e + 1]]` are entity e's observed rows; bit p of `hidden` marks those pass p hides.
+    `rows[bounds[e] : bounds[e + 1]]` are entity e's observed rows. Bit p of `hidden` is pass p.
     """
     for entity in range(len(bounds) - 1):
         own = rows[bounds[entity] : bounds[entity + 1]]

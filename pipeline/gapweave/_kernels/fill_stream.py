@@ -48,7 +48,7 @@ class Wiring(NamedTuple):
     weights: Singles  # series x slots x GUIDES
     slots: Ints  # learners x slots x (partner, channel)
     regimes: Singles  # learners x (REGIMES centres, sharpness)
-    step: Floats  # by learner, µs
+    step: Floats  # by learner, the usual µs between observations
 
 
 @inline
@@ -58,12 +58,9 @@ def _bounded(value: float, limit: float = _LIMIT) -> float:
 
 @kernel
 def _gather(state: State, wiring: Wiring, entity: int, series: int, related: Floats, sums: Floats) -> None:
-    """Each slot's step, last step, leads over its two means, level and freshness; and the guides' sums of them."""
+    """Each slot's step, last step, leads over its means, level and last time; and the guides' sums."""
     now, before, habits, norms, slots = state.now, state.before, state.habits, wiring.norms, wiring.slots
     learner, weights = wiring.learner[series], wiring.weights
-    for q in range(5):
-        for g in range(GUIDES):
-            sums[q, g] = 0
     for slot in range(slots.shape[1]):
         e, c = wiring.partners[entity, slots[learner, slot, 0]], slots[learner, slot, 1]
         if e < 0 or c < 0 or wiring.series[e, c] < 0 or np.isnan(before[e, c]):
@@ -78,9 +75,13 @@ def _gather(state: State, wiring: Wiring, entity: int, series: int, related: Flo
         related[slot, 3] = step + _bounded(habits[e, c, SLOW] * shrink)
         related[slot, 4] = _bounded((now[e, c] - norms[other, 0]) * shrink)
         related[slot, 5] = state.heard[e, c]
-        for q in range(5):
-            for g in range(GUIDES):
-                sums[q, g] += related[slot, q] * weights[series, slot, g]
+    for q in range(len(sums)):
+        s0 = s1 = s2 = s3 = 0.0
+        for slot in range(slots.shape[1]):
+            value = related[slot, q]
+            s0, s1 = s0 + value * weights[series, slot, 0], s1 + value * weights[series, slot, 1]
+            s2, s3 = s2 + value * weights[series, slot, 2], s3 + value * weights[series, slot, 3]
+        sums[q, 0], sums[q, 1], sums[q, 2], sums[q, 3] = s0, s1, s2, s3
 
 
 @kernel
@@ -89,7 +90,7 @@ def _estimate(state: State, wiring: Wiring, gaps: Ints, count: int, guide: int) 
     now, before, norms, slots = state.now, state.before, wiring.norms, wiring.slots
     for gap in range(count):
         entity, channel, series = gaps[gap, 1], gaps[gap, 2], gaps[gap, 3]
-        if series < 0:
+        if series < 0 or gaps[gap, 5]:
             continue
         learner, step = wiring.learner[series], 0.0
         for slot in range(slots.shape[1]):
@@ -149,17 +150,21 @@ def _memberships(state: State, wiring: Wiring, entity: int, shares: Floats) -> N
 
 
 @inline
-def _remember(now: Floats, before: Floats, habits: Singles, e: int, c: int, observed: bool) -> None:
+def _remember(
+    now: Floats, before: Floats, habits: Singles, e: int, c: int, observed: bool, modelled: bool
+) -> None:
     step = 0.0 if np.isnan(before[e, c]) else _bounded(now[e, c] - before[e, c], 1e30)
     before[e, c] = now[e, c]
+    count, unrest = habits[e, c, COUNT], habits[e, c, UNREST]
+    cap = 30 * unrest if count > 8 and unrest > 1e-30 else 1e30
+    if not modelled:  # nothing else keeps wild readings out yet
+        step = _bounded(step, cap)
     # The tiny constant keeps a resting series' habits from decaying into slow subnormal numbers.
     habits[e, c, STEP] = step
     habits[e, c, FAST] = 0.75 * (habits[e, c, FAST] + step) + 1e-36
     habits[e, c, SLOW] = 0.97 * (habits[e, c, SLOW] + step) + 1e-36
     if observed:
-        count, unrest = habits[e, c, COUNT], habits[e, c, UNREST]
-        rate, cap = 1 / max(count, 1), 30 * unrest if count > 8 and unrest > 1e-30 else 1e30
-        size = min(abs(step), cap) + 1e-36
+        rate, size = 1 / max(count, 1), min(abs(step), cap) + 1e-36
         habits[e, c, JITTER] += max(rate, 0.25) * (size - habits[e, c, JITTER])
         habits[e, c, UNREST] += rate * (size - unrest)
         habits[e, c, ROAM] += rate * (min(abs(habits[e, c, SLOW]), cap) - habits[e, c, ROAM])
@@ -174,6 +179,7 @@ def follow(
     time: Ints,
     values: Floats,
     wanted: Mask,
+    trials: int,
     cells: Ints,
     frames: Floats,
     examples: Singles,
@@ -182,16 +188,20 @@ def follow(
 
     For each, `cells` gets (row, channel, series, µs since the last observation), and `frames` gets that
     observation and the candidates' unit, or with no model the usual step and roaming. Those with a model
-    also fill the next row of `examples`.
+    also fill the next row of `examples`. In each window and channel, up to `trials` observations that end
+    a gap are described too, as if the gap had gone on, so that the intervals can be tried on them.
     """
     now, before, habits, last, heard, carried = state
     norms, channels = wiring.norms, values.shape[1]
-    gaps = np.empty((min(len(now), len(time)) * channels, 4), np.int64)
+    gaps = np.empty((min(len(now), len(time)) * channels, 6), np.int64)
+    anchors, tried = np.empty(len(gaps)), np.empty(channels, np.int64)
     related, sums = np.empty((wiring.slots.shape[1], 6)), np.empty((5, GUIDES))
     shares, out = np.empty(REGIMES), np.empty(WIDTH)
     found = described = end = 0
     while end < len(time):
         first, count, moment = end, 0, time[end]
+        for c in range(channels):
+            tried[c] = 0
         while end < len(time) and time[end] == moment:
             e = entity[end]
             for c in range(channels):
@@ -206,12 +216,18 @@ def follow(
                         before[e, c] = np.nan  # a wild value got in, before the model or by lasting
                         for q in range(HABITS):
                             habits[e, c, q] = 0
-                if not np.isnan(value):
-                    now[e, c], last[e, c], heard[e, c] = value, value, moment
-                    carried[e, c, 0] = np.nan
-                elif not np.isnan(last[e, c]):
+                observed, trial = not np.isnan(value), False
+                if observed and not np.isnan(carried[e, c, 0]):
+                    trial = series >= 0 and tried[c] < trials and not np.isnan(before[e, c])
+                    tried[c] += trial
+                    if not trial:
+                        carried[e, c, 0] = np.nan
+                if trial or not (observed or np.isnan(last[e, c])):
                     gaps[count, 0], gaps[count, 1], gaps[count, 2], gaps[count, 3] = end, e, c, series
+                    gaps[count, 4], gaps[count, 5], anchors[count] = heard[e, c], trial, last[e, c]
                     count += 1
+                if observed:
+                    now[e, c], last[e, c], heard[e, c] = value, value, moment
             end += 1
         if len(norms):
             for guide in (_OUTSIDE, _MEDIUM):
@@ -220,13 +236,14 @@ def follow(
         judged = -1
         for gap in range(count):
             row, e, c, series = gaps[gap, 0], gaps[gap, 1], gaps[gap, 2], gaps[gap, 3]
+            since, trial, anchor = gaps[gap, 4], gaps[gap, 5], anchors[gap]
             if series >= 0:
                 _gather(state, wiring, e, series, related, sums)
                 _carry(state, e, c, norms[series, 1], sums)
-            if not wanted[row, c]:
+            if not (wanted[row, c] or trial):
                 continue
             cells[found, 0], cells[found, 1], cells[found, 2] = row, c, series
-            cells[found, 3], frames[found, 0] = moment - heard[e, c], last[e, c]
+            cells[found, 3], frames[found, 0] = moment - since, anchor
             frames[found, 1] = habits[e, c, UNREST] if habits[e, c, COUNT] > 1 else np.nan
             frames[found, 2] = habits[e, c, ROAM]
             found += 1
@@ -236,19 +253,28 @@ def follow(
                 judged = row
                 _memberships(state, wiring, e, shares)
             learner, shrink = wiring.learner[series], 1 / norms[series, 1]
-            level = _bounded((last[e, c] - norms[series, 0]) * shrink)
-            out[0], out[1], out[2] = (now[e, c] - last[e, c]) * shrink, sums[4, _SLOWEST] - level, -level
-            out[3] = -level
+            level = _bounded((anchor - norms[series, 0]) * shrink)
+            out[0] = (
+                (before[e, c] - anchor) * shrink + sums[0, _MEDIUM]
+                if trial
+                else (now[e, c] - anchor) * shrink
+            )
+            out[1], out[2], out[3] = sums[4, _SLOWEST] - level, -level, -level
             for k in range(REGIMES):
                 out[3] += shares[k] * wiring.regimes[learner, k] if shares[k] > 1e-6 else 0.0
                 out[WIDTH - 1 - REGIMES + k] = shares[k]
+            # A slow field's gaps come sooner than any hidden cell can, and get less of the pull to a mean.
+            distance = (moment - since) / wiring.step[learner]
+            pull, distance = min(distance, 1.0), max(distance, 1.0)
+            for q in range(1, 4):
+                out[q] = pull * out[q] + (1 - pull) * out[0]
             for q in range(CARRIED):
-                out[4 + q] = carried[e, c, q] * shrink
+                moved = carried[e, c, q % GUIDES] if q < 3 * GUIDES else 0.0
+                out[4 + q] = (pull * carried[e, c, q] + (1 - pull) * moved) * shrink
             for g in range(GUIDES):
                 out[4 + CARRIED + g] = sums[0, g]
             jitter, unrest = _bounded(habits[e, c, JITTER] * shrink), _bounded(habits[e, c, UNREST] * shrink)
             unit = 0.25 * (jitter + unrest) + 0.15 * _bounded(abs(out[4 + _MEDIUM])) + 0.005
-            distance = max((moment - heard[e, c]) / wiring.step[learner], 1.0)
             unit += distance / (distance + 60) * (0.1 - unit / 2)
             k = CANDIDATES + 10
             for shown in range(_SHOWN):
@@ -257,7 +283,7 @@ def follow(
                 out[k], out[k + 1] = related[slot, 4], related[slot, 5] == float(moment)
                 out[k + 2] = related[slot, 2] / unit
                 k += 3
-            angle, earlier = moment % _DAY * (2 * np.pi / _DAY), heard[e, c] % _DAY * (2 * np.pi / _DAY)
+            angle, earlier = moment % _DAY * (2 * np.pi / _DAY), since % _DAY * (2 * np.pi / _DAY)
             sin, cos, old_sin, old_cos = np.sin(angle), np.cos(angle), np.sin(earlier), np.cos(earlier)
             k = CANDIDATES
             out[k - 5], out[k - 4], out[k - 3] = unit, sin - old_sin, cos - old_cos
@@ -270,10 +296,28 @@ def follow(
                 examples[described, q] = _bounded(out[q] / unit if q < CANDIDATES else out[q], 1e3)
             frames[found - 1, 1] = unit / shrink
             described += 1
+            if trial:
+                carried[e, c, 0] = np.nan
 
         for row in range(first, end):
             e = entity[row]
             for c in range(channels):
                 if not np.isnan(now[e, c]):
-                    _remember(now, before, habits, e, c, heard[e, c] == moment)
+                    _remember(now, before, habits, e, c, heard[e, c] == moment, wiring.series[e, c] >= 0)
     return found
+
+
+@kernel
+def widen(misses: Floats, field: Ints, caution: Floats, coverage: float) -> Floats:
+    """How much to widen each interval, in turn, so that its field keeps its coverage as data drift.
+
+    `misses` is a trial's error over its interval's reach, and NaN for a real gap. This is adaptive conformal
+    inference, on the logarithm of the width.
+    """
+    factors = np.empty(len(misses))
+    for i in range(len(misses)):
+        factors[i] = np.exp(caution[field[i]])
+        if not np.isnan(misses[i]):
+            change = 0.06 * (coverage - (misses[i] <= factors[i]))
+            caution[field[i]] = min(max(caution[field[i]] + change, -0.5), 4.0)
+    return factors

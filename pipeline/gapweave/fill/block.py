@@ -13,6 +13,8 @@ from gapweave.fill.layout import Layout
 from gapweave.fill.learner import FEWEST
 from gapweave.panel import Field, Floats, Ints, Mask, Panel
 
+_MOST_PASSES, _MOST_LIVE_PASSES = 24, 10
+
 
 @dataclass(frozen=True)
 class Block:
@@ -37,7 +39,7 @@ class Block:
         negative = (layout.values < 0).any(axis=1) | (False if signed is None else signed)
         domains = [Domain.of(field, sign) for field, sign in zip(panel.fields, negative, strict=True)]
         random = np.random.default_rng(seed)
-        passes = holdout.passes_for(channels.usable)
+        passes = holdout.passes_for(channels.usable, _MOST_LIVE_PASSES if live else _MOST_PASSES)
         # Live fills meet gaps that the past has not shown.
         hidden = holdout.hide(layout, channels.usable, passes, random, invented=0.03 if live else 0)
         held_back = holdout.checking_rows(layout, random)

@@ -165,18 +165,28 @@ def _scaling(layout: Layout, values: Floats, low: Floats, high: Floats, logarith
         return mean, np.sqrt(np.bincount(entity, deviation**2, len(low)) / counts) * varies
 
     centre, spread = moments(bounded)
-    offset, scale = None, spread
+    offset, scale, alike = None, spread, _alike(centre[varies], spread[varies])
     if (
         logarithm
         and len(known) > 100
         and known.min() >= 0
         and _steps_grow_with_level(bounded, entity, centre)
     ):
-        offset = np.where(centre > 0, 0.3 * centre, 1.0)
+        offset = 0.3 * np.where(alike | (centre <= 0), bounded.mean(), centre)
         centre, scale = moments(np.log(bounded + offset[entity]))
+    if alike:  # then a value means the same at every entity, as regimes suppose
+        scale = np.full_like(scale, np.sqrt(np.mean(scale[varies] ** 2) + centre[varies].var()))
+        centre = np.where(np.abs(centre - centre[varies].mean()) < 5 * scale, centre[varies].mean(), centre)
     usual = np.median(scale[scale > 0]) if scale.any() else 1.0
     scale = np.where((scale > 0) & (counts >= 8), scale, np.maximum(scale, usual))
     return Scaling(offset, centre, scale, spread, low, high)
+
+
+def _alike(centres: Floats, spreads: Floats) -> bool:
+    """Whether series differ from each other little more than each one varies."""
+    if len(centres) < 2:
+        return False
+    return bool(np.sqrt(np.mean(spreads**2) + centres.var()) < 4 * np.quantile(spreads, 0.25))
 
 
 def _steps_grow_with_level(known: Floats, entity: Ints, mean: Floats) -> bool:

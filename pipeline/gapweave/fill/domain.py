@@ -8,8 +8,8 @@ from gapweave.panel import Field, Floats
 
 
 class Domain(NamedTuple):
-    low: float
-    high: float
+    low: float | Floats  # one for all values, or one for each
+    high: float | Floats
     period: float | None
 
     @classmethod
@@ -35,12 +35,12 @@ class Domain(NamedTuple):
     def confine(self, values: Floats) -> Floats:
         if self.period is not None:
             # Twice, because a tiny negative number wraps to the period itself.
-            start = min(self.low, (self.low + self.high - self.period) / 2)
+            start = np.minimum(self.low, (self.low + self.high - self.period) / 2)
             values = start + (values - start) % self.period % self.period
         return np.minimum(np.maximum(values, self.low), self.high)
 
     def interval(self, fills: Floats, reach: Floats) -> tuple[Floats, Floats]:
-        """The bounds that lie this far from `fills`. On a circle they are not wrapped, so they stay in order."""
+        """The bounds this far from `fills`. On a circle they are not wrapped, so they stay in order."""
         if self.period is None:
             return np.maximum(fills - reach, self.low), np.minimum(fills + reach, self.high)
         return fills - np.minimum(reach, self.period / 2), fills + np.minimum(reach, self.period / 2)

@@ -8,13 +8,12 @@ from gapweave.panel import Floats, Ints, Mask
 EXAMPLES = 40_000  # hidden cells of each field
 SHARE = 0.1  # of observed cells, hidden in each pass
 _MOST_COPIES = 3
-_MOST_PASSES = 24
 
 
-def passes_for(observed: Mask) -> int:
+def passes_for(observed: Mask, most: int) -> int:
     """How many passes hide about EXAMPLES cells of a typical field."""
     typical = max(float(np.median(observed.sum(axis=1))), 1.0)
-    return int(np.clip(round(EXAMPLES / (SHARE * typical)), 1, _MOST_PASSES))
+    return int(np.clip(round(EXAMPLES / (SHARE * typical)), 1, most))
 
 
 def hide(
@@ -23,7 +22,8 @@ def hide(
     """Fields x rows, with bit p set where pass p hides an observed cell.
 
     A pass hides copies of the real gaps, all moved by the same time, so that fields and entities that fail
-    together are hidden together. Made-up gaps supply what is short, and at least the share `invented`.
+    together are hidden together. Made-up gaps supply what is short: at least the share `invented`, and half
+    as many again that take whole rows.
     """
     lengths = np.diff(layout.starts)
     first, length = layout.starts[layout.entity], lengths[layout.entity]
@@ -48,6 +48,7 @@ def hide(
                 hidden[field, moved[gap[luck[opening] < chance[field, layout.entity[gap]]]]] |= 1 << hold
         for field, share in enumerate(short):
             hidden[field, _invent(len(layout), int(np.median(lengths)), share, random)] |= 1 << hold
+        hidden[:, _invent(len(layout), int(np.median(lengths)), invented / 2, random)] |= 1 << hold
     return hidden * observed
 
 
@@ -87,7 +88,7 @@ def checking_rows(layout: Layout, random: np.random.Generator) -> Mask:
     _, moment = np.unique(layout.time, return_inverse=True)
     moments = int(moment.max()) + 1
     stretch = moment // int(
-        np.clip(moments // 60, 1, 48 * max(1, moments * len(layout.entities) // len(layout)))
+        np.clip(moments // 60, 4, 48 * max(1, moments * len(layout.entities) // len(layout)))
     )
     chosen = random.integers(6, size=stretch.max() // 6 + 1)
     checking: Mask = stretch % 6 == chosen[stretch // 6]

@@ -21,8 +21,8 @@ def classify(distance: Floats) -> Ints:
     return np.searchsorted(_EDGES, distance)
 
 
-def calibrate(error: Floats, doubt: Floats, distance: Floats) -> Floats:
-    """For each class of distance, the multiple of `doubt` that holds 90% of errors."""
+def calibrate(error: Floats, doubt: Floats, distance: Floats, coverage: float = COVERAGE) -> Floats:
+    """For each class of distance, the multiple of `doubt` that holds this share of errors."""
     if not len(error):
         return np.full(CLASSES, 3.0)
     scores, classes = np.abs(error) / doubt, classify(distance)
@@ -32,7 +32,9 @@ def calibrate(error: Floats, doubt: Floats, distance: Floats) -> Floats:
         reach = np.searchsorted(np.cumsum(np.bincount(apart)), min(_ENOUGH, len(error)))
         near = scores[apart <= reach]
         # The conformal rank. With under nine cells it lies past the largest, which is then stretched.
-        rank = COVERAGE * (len(near) + 1) / len(near)
+        rank = coverage * (len(near) + 1) / len(near)
         factors[own] = np.quantile(near, min(rank, 1), method="inverted_cdf") * max(rank, 1) ** 2
-    # Past the longest gaps that were tried, errors are taken to keep growing.
-    return factors * 1.2 ** np.maximum(np.arange(CLASSES) - classes.max(), 0)
+    # At distances that could not be tried, the model of doubt is less sure of itself.
+    untried = np.abs(np.arange(CLASSES) - np.clip(np.arange(CLASSES), classes.min(), classes.max()))
+    widened: Floats = factors * 1.15**untried
+    return widened

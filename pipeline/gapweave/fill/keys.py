@@ -45,9 +45,7 @@ def times_of(table: pa.Table, name: str) -> Ints:
             return times
         except pa.ArrowException as error:
             fault = str(error).partition(" as a scalar")[0]
-    raise InputError(
-        f"The time column {name!r} should hold timestamps, ISO 8601 text or numbers ({fault}). Parse it first."
-    )
+    raise InputError(f"The time column {name!r} should hold timestamps, ISO 8601 text or numbers. {fault}.")
 
 
 def _from_numbers(name: str, numbers: Floats) -> Ints:

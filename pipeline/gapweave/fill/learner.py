@@ -8,11 +8,13 @@ import numpy as np
 from gapweave._kernels import fill_learner as kernels
 from gapweave._kernels.fill_learner import BINS, CONTRASTS, LEAVES, Learners
 from gapweave._kernels.fill_types import Singles
-from gapweave.panel import Floats, Mask
+from gapweave.panel import Floats, Ints, Mask
+from gapweave.threads import thread_map
 
 FEWEST = 400  # examples; with fewer, only the first candidate is weighed
+_PIECE = 1_024  # examples for one thread at a time
 _HEAVIEST = 20  # an example's weight, in mean weights
-_SHARE = 0.55  # of each learner's correction; over a half, because each is shrunk
+_SHARES = np.array([0.55, 0.2])  # of each learner's correction: about half, or little if they overfit
 _HIDDEN, _DRAWS, _EPOCHS, _RATE, _DECAY = 32, 150_000, 10, 0.008, 0.4
 _TREES, _TREE_ROWS, _TREE_COLUMNS, _TREE_RATE, _LEAF_PRIOR = 64, 7_000, 24, 0.2, 30.0
 
@@ -25,7 +27,7 @@ def learn(
     checking: Mask,
     random: np.random.Generator,
 ) -> Learners:
-    """A learner of `target`, for the least weighted absolute error, that never sees the `checking` examples."""
+    """A learner of `target`, for the least weighted absolute error. It is not fitted to `checking`."""
     width = examples.shape[1]
     shapes = [
         (2, candidates),
@@ -55,15 +57,26 @@ def learn(
     learner.gates[0], learner.blends[0] = _network(inputs, offers / typical, residual, w, random)
     contrasts = np.column_stack([x[:, :CONTRASTS] - linear[:, None], linear])
     learner.splits[0], learner.leaves[0] = _trees([x, contrasts], residual, w, random)
-    learner.blends[0] *= _SHARE
-    learner.leaves[0] *= _SHARE * typical
+    learner.leaves[0] *= typical
+    plain = learner._replace(blends=np.zeros_like(learner.blends), leaves=np.zeros_like(learner.leaves))
+    check = np.flatnonzero(checking)[:: 1 + np.count_nonzero(checking) // 2_000]
+    base, full = (correct(one, examples[check])[0] for one in (plain, learner))
+    share = _SHARES[
+        np.argmin(np.abs(base + _SHARES[:, None] * (full - base) - target[check]) @ weight[check])
+    ]
+    learner.blends[0] *= share
+    learner.leaves[0] *= share
     learner.doubt[0] = _doubt(inputs[some], y[some] - correct(learner, np.ascontiguousarray(x[some]))[0])
     return learner
 
 
-def correct(learner: Learners, examples: Singles) -> Floats:
-    """Each example's correction, and the error to expect of it."""
-    return kernels.predict(learner, np.zeros(len(examples), np.int64), examples)
+def correct(learners: Learners, examples: Singles, which: Ints | None = None) -> Floats:
+    """Each example's correction, and the error to expect of it. `which` says by which learner."""
+    chosen = np.zeros(len(examples), np.int64) if which is None else which
+    pieces = [slice(first, first + _PIECE) for first in range(0, len(examples) or 1, _PIECE)]
+    return np.hstack(
+        thread_map(lambda piece: kernels.predict(learners, chosen[piece], examples[piece]), pieces)
+    )
 
 
 def _ridge(x: Singles, y: Singles, weight: Singles, penalty: float) -> Singles:

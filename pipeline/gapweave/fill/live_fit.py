@@ -21,6 +21,7 @@ from gapweave.threads import thread_map
 
 FEWEST_WINDOWS = 32  # with fewer, what the stream itself has seen gives better intervals
 _REACHES = (1, 8, 150, 3)  # in rows; the last guide leaves out the series' closest relatives
+_COVERAGE = 0.925  # of cells amid the fitted rows; on later rows, which the model serves, it is a little less
 _SURELY_WILD = 12  # standard deviations
 
 
@@ -46,7 +47,7 @@ def fit_live_model(panel: Panel, memberships: Floats, *, step: int, seed: int = 
         "weights": by_pass[-1].copy(),
         "slots": np.array(slots),
         "regimes": _regimes(block),
-        "step": np.full(len(channels), float(step)),
+        "step": np.array([_spacing(block, field) for field in channels.field]),
     }
 
     wiring = LiveModels([model]).wiring(names, panel.fields)
@@ -88,6 +89,13 @@ def _guides(block: Block, related: Related, lines: Singles, channel: int) -> tup
     return slots, weights
 
 
+def _spacing(block: Block, field: int) -> float:
+    """The usual time between a field's observations, in µs."""
+    seen = np.flatnonzero(block.channels.usable[field])
+    steps = np.diff(block.layout.time[seen])[np.diff(block.layout.entity[seen]) == 0]
+    return float(np.quantile(steps, 0.25) if len(steps) else block.step)
+
+
 def _norms(block: Block) -> Floats:
     starts, norms = block.layout.starts[:-1], []
     for scaling, field in zip(block.channels.scalings, block.channels.field, strict=True):
@@ -118,13 +126,13 @@ def _regimes(block: Block) -> Singles:
 
 def _fit_field(block: Block, number: int, replays: list[Gaps]) -> list[Arrays]:
     field, domain, channels = block.fields[number], block.domains[number], block.channels.of_field[number]
-    random, parts = block.random(number), []
+    random, spacing, parts = block.random(number), _spacing(block, number), []
     for channel in channels:
         own = [Gaps._make(column[gaps.channel == channel] for column in gaps) for gaps in replays]
         parts.append(Gaps._make(map(np.concatenate, zip(*own, strict=True))))
-    kept = holdout.thin(parts[0].elapsed / block.step / 4, 3 * holdout.EXAMPLES // 2, random)
+    kept = holdout.thin(parts[0].elapsed / spacing / 4, 3 * holdout.EXAMPLES // 2, random)
     parts = [Gaps._make(column[kept] for column in gaps) for gaps in parts]
-    rows, distance = parts[0].row, parts[0].elapsed / block.step
+    rows, distance = parts[0].row, parts[0].elapsed / spacing
     entity, truth, checking = (
         block.layout.entity[rows],
         block.layout.values[number, rows],
@@ -147,6 +155,6 @@ def _fit_field(block: Block, number: int, replays: list[Gaps]) -> list[Arrays]:
     error, last_error = domain.difference(value, truth), domain.difference(last, truth)
     carries_last = plain_is_better(error, last_error, entity, checking, block.spread(number))
     error = np.where(carries_last[entity], last_error, error)
-    factors = calibrate(error[checking], doubt[checking], distance[checking])
+    factors = calibrate(error[checking], doubt[checking], distance[checking], _COVERAGE)
     shared = {"carries_last": carries_last[None], "factors": factors[None], "binary": np.array([binary])}
     return [dict(zip(Learners._fields, learner, strict=True)) | shared for learner in learners]

@@ -42,7 +42,7 @@ class Related:
         return cls(partners, near, aligned, _closest_channels(channels, filled))
 
     def slots(self, channel: int) -> tuple[list[Slot], list[Slot], list[Slot]]:
-        """The entity's other channels, this channel of its partners, and the closest partners' closest channels."""
+        """The entity's other channels, its partners' same channel, and the closest of both together."""
         own = [(0, other, 0) for other in self.channels[channel].tolist()]
         partners = [(rank, channel, 0) for rank in range(1, len(self.near))]
         crossed = [(rank, other, 0) for _, other, _ in own[:2] for rank, _, _ in partners[:4]]

@@ -18,7 +18,7 @@ from gapweave.panel import Fills, Floats, Ints, Mask, Panel
 from gapweave.threads import thread_map
 
 MARGIN_WINDOWS = 96  # on each side of the wanted rows
-CONTEXT_WINDOWS = 2_000  # in all, to learn from
+CONTEXT_WINDOWS = 8_000  # in all, to learn from
 
 
 class Completion(NamedTuple):
@@ -104,7 +104,7 @@ def _gap_lengths(block: Block, field: int, gaps: Mask) -> Floats:
 def _fill_field(
     block: Block, model: Method, field: int, gaps: Mask
 ) -> tuple[Ints, Floats, Floats, dict[str, Any] | None]:
-    """The gaps that have an observation on some side, their values, their intervals' reach, and the quality."""
+    """The gaps with an observation on some side, their values, their intervals' reach, and the quality."""
     layout, domain, known = block.layout, block.domains[field], block.layout.values[field]
     usable, random = block.channels.usable[field], block.random(field)
     passes = []

@@ -38,9 +38,8 @@ class Table:
             entity = None
         for argument, name in (("time", time), ("entity", entity)):
             if name is not None and name not in arrow.column_names:
-                raise InputError(
-                    f"There is no column {name!r}. Set `{argument}` to one of: {', '.join(arrow.column_names)}."
-                )
+                choices = ", ".join(arrow.column_names)
+                raise InputError(f"There is no column {name!r}. Set `{argument}` to one of: {choices}.")
         fields = _fields(_field_names(frame, arrow, {time, entity}), declared or {})
         values = np.empty((len(fields), len(arrow)))
         for column, field in zip(values, fields, strict=True):
@@ -163,11 +162,12 @@ def _fields(names: list[str], declared: Declared) -> list[Field]:
     for name in names:
         rules = declared.get(name, {})
         try:
-            rules = FieldConfig.model_validate(rules) if isinstance(rules, Mapping) else rules
+            rules = rules if isinstance(rules, Field) else FieldConfig.model_validate(rules)
         except ValidationError as error:
             fault = error.errors()[0]["msg"].removeprefix("Value error, ")
             raise InputError(
-                f'fields[{name!r}] = {rules!r}: {fault}. Give {{"range": (low, high)}} or {{"circular": period}}.'
+                f"fields[{name!r}] = {rules!r}: {fault}. "
+                'Give {"range": (low, high)} or {"circular": period}.'
             ) from None
         fields.append(Field(name, rules.range, rules.circular))
     return fields

@@ -37,13 +37,17 @@ class Tracker:
     def __init__(self) -> None:
         self._state = _blank(0, 0)
 
-    def follow(self, wiring: Wiring, entity: Ints, time: Ints, values: Floats, wanted: Mask) -> Gaps:
-        """Take whole windows in time order, and describe the `wanted` gaps."""
+    def follow(
+        self, wiring: Wiring, entity: Ints, time: Ints, values: Floats, wanted: Mask, trials: int = 0
+    ) -> Gaps:
+        """Take whole windows in time order, and describe the `wanted` gaps and some `trials`."""
         self._make_room(*wiring.series.shape)
-        most = np.count_nonzero(wanted)
+        most = values.size if trials else np.count_nonzero(wanted)
         cells, frames = np.empty((most, 4), np.int64), np.empty((most, 3))
         examples = np.empty((most if len(wiring.norms) else 0, kernels.WIDTH), np.float32)
-        found = kernels.follow(self._state, wiring, entity, time, values, wanted, cells, frames, examples)
+        found = kernels.follow(
+            self._state, wiring, entity, time, values, wanted, trials, cells, frames, examples
+        )
         row, channel, series, elapsed = cells[:found].T
         last, unit, roam = frames[:found].T
         return Gaps(

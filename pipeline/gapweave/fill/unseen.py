@@ -1,4 +1,4 @@
-"""Filling a series that has no observation in the block, from its long-run level and the rest of the fleet."""
+"""Filling a series with no observation in the block, from its long-run level and the rest of the fleet."""
 
 import numpy as np
 
