@@ -48,6 +48,7 @@ class _Tracker:
         self.model, self.kmeans, self.window = model, kmeans, window
         self.density_ids = density_ids  # by the window's own id for each cluster
         self._published = CoreSet(model.core_features, model.cores.ids, model.cores.reach)
+        self._homes = self._published.label(model.centre_features)  # the density cluster at each centre
         self._publish()
 
     @classmethod
@@ -89,7 +90,8 @@ class _Tracker:
         regime, _, density = self.label(features, features)
         self.window.slide(np.where(np.isnan(features), self._centres[regime], features))
         # Outliers, and rows of a regime that is dormant or has no id yet, would drag an active centre away.
-        ordinary = self.model.active[regime] & (density != NOISE) & (density < self.model.next_density_id)
+        home = self._homes[regime]
+        ordinary = self.model.active[regime] & (density != NOISE) & ((density == home) | (home == NOISE))
         if ordinary.any():
             self.kmeans.learn(features[ordinary])
         self._publish()
