@@ -10,7 +10,7 @@ from benchmarks.cluster_data import Shape, data_folder, with_gaps
 from benchmarks.cluster_races import RACES
 from gapweave.threads import thread_count
 
-SHAPES = ["2x3", "8x50", "16x8", "32x3", "32x50", "64x20", "beijing"]
+SHAPES = ["2x3", "8x3", "16x8", "32x50", "64x20", "beijing"]
 WARM_UP = Shape(2, 2)
 
 
@@ -30,21 +30,31 @@ def main():
     threadpool_limits(thread_count())
     faiss.omp_set_num_threads(thread_count())
     warm_up()
-    print(f"{thread_count()} threads. Quality is our loss over the peer's, so lower is better.\n")
-    print("| Race | Data, fields x clusters | Ours, rows/s | Peer, rows/s | Peer | Ratio | Bar | Quality |")
-    print("|---|---|--:|--:|---|--:|--:|--:|")
+    print(f"{thread_count()} threads. Quality is our loss over the peer's on the same rows; lower is better.")
+    print("Where we were timed with a quarter of our cells missing, the last column gives it for that fit.\n")
+    print(
+        "| Race | Data, fields x clusters | Ours, rows/s | Peer, rows/s | Peer | Ratio | Bar | Quality | With gaps |"
+    )
+    print("|---|---|--:|--:|---|--:|--:|--:|--:|")
     for name in arguments.races or RACES:
         race, bar = RACES[name]
         for shape in shapes:
             result = race(shape, arguments.seed)
             ratio, wanted = result.peer / result.ours, bar if 8 <= shape.fields <= 32 else 1
-            same = "same" if result.quality else "DIFFERENT"
             print(
                 f"| {name} | {shape} | {result.rows / result.ours:,.0f} | {result.rows / result.peer:,.0f} "
                 f"| {result.peer_name} | {ratio:.1f} | {wanted}{'' if ratio >= wanted else ' MISSED'} "
-                f"| {f'{result.quality:.3f}' if isinstance(result.quality, float) else same} |",
+                f"| {describe(result.quality)} | {describe(result.gappy_quality)} |",
                 flush=True,
             )
+
+
+def describe(quality):
+    return (
+        f"{quality:.3f}"
+        if isinstance(quality, float)
+        else {True: "same", False: "DIFFERENT", None: ""}[quality]
+    )
 
 
 def warm_up():

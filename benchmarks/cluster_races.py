@@ -1,11 +1,12 @@
 """Each clustering race: ours and a peer on the same rows, through their public interfaces."""
 
+import multiprocessing
 import time
 import warnings
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-import dbscan
 import faiss
 import numpy as np
 import river.cluster
@@ -15,6 +16,7 @@ from incdbscan import IncrementalDBSCAN
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
+from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score, silhouette_samples
 from sklearn.mixture import GaussianMixture
 from sklearn.neighbors import NearestNeighbors
@@ -23,7 +25,6 @@ import gapweave as gw
 from benchmarks.cluster_data import with_gaps
 from gapweave.threads import thread_count
 
-MIN_SAMPLES = 10
 JUDGED_ROWS = 20_000
 
 
@@ -32,7 +33,8 @@ class Result(NamedTuple):
     ours: float  # seconds
     peer: float
     peer_name: str
-    quality: float | bool  # our loss over the peer's, on complete rows; or whether the results are the same
+    quality: float | bool  # on the same rows: our loss over the peer's, or whether the results are the same
+    gappy_quality: float | None = None  # the same for our timed fit, which had a quarter of its cells missing
 
 
 def timed(work, budget=0.5, most=5):
@@ -62,10 +64,9 @@ def perplexity(rows, weights, centres, covariances):
     return np.exp(-logsumexp(densities, axis=0).mean() / rows.shape[1])
 
 
-def usual_eps(rows):
-    """The radius at which nine rows in ten are core."""
-    search = NearestNeighbors(n_neighbors=MIN_SAMPLES, algorithm="brute").fit(rows)
-    return float(np.quantile(search.kneighbors(rows[:300])[0][:, -1], 0.9)) * (1 + 1e-6)
+def eps_for(rows, min_samples, core_share):
+    search = NearestNeighbors(n_neighbors=min_samples, algorithm="brute").fit(rows)
+    return float(np.quantile(search.kneighbors(rows[:300])[0][:, -1], core_share)) * (1 + 1e-6)
 
 
 def same_density_clusters(model, labels):
@@ -87,9 +88,10 @@ def minibatch(shape, seed, size, count):
         stream()  # both sides find their first centres here
         return timed(stream)[0], sum_of_squares(rows, model.cluster_centers_)
 
-    ours, loss = race(gw.MiniBatchKMeans(shape.clusters, seed=seed), with_gaps(rows, seed))
+    ours, gappy_loss = race(gw.MiniBatchKMeans(shape.clusters, seed=seed), with_gaps(rows, seed))
     peer, peer_loss = race(sklearn.cluster.MiniBatchKMeans(shape.clusters, random_state=seed), rows)
-    return Result(count, ours, peer, "scikit-learn", loss / peer_loss)
+    _, loss = race(gw.MiniBatchKMeans(shape.clusters, seed=seed), rows)
+    return Result(count, ours, peer, "scikit-learn", loss / peer_loss, gappy_loss / peer_loss)
 
 
 def one_by_one(shape, seed):
@@ -136,11 +138,12 @@ def kmeans(shape, seed):
 
 
 def online_dbscan(shape, seed):
-    window, step, slides = 10_000, 500, 4
+    """A sparse window, where incdbscan is at its best: its time grows with each row's neighbours."""
+    window, step, slides, min_samples = 10_000, 500, 2, 5
     rows = shape.rows(window + step * slides, seed)
-    eps = usual_eps(rows[:window])
-    model = gw.OnlineDBSCAN(eps, MIN_SAMPLES, window=window).fit(rows[:window])
-    other = IncrementalDBSCAN(eps, MIN_SAMPLES).insert(rows[:window])
+    eps = eps_for(rows[:window], min_samples, 0.2)
+    model = gw.OnlineDBSCAN(eps, min_samples, window=window).fit(rows[:window])
+    other = IncrementalDBSCAN(eps, min_samples).insert(rows[:window])
 
     def ours(start):
         return model.partial_fit(rows[start : start + step]).labels_
@@ -159,20 +162,31 @@ def online_dbscan(shape, seed):
     )
 
 
+def dbscan_package(rows, eps, min_samples):
+    import dbscan
+
+    return timed(lambda: dbscan.DBSCAN(rows, eps, min_samples))[0]
+
+
 def batch_dbscan(shape, seed):
-    rows = shape.rows(100_000, seed)
-    eps = usual_eps(rows)
-    ours, model = timed(lambda: gw.DBSCAN(eps, MIN_SAMPLES).fit(rows))
-    # scikit-learn's default is a k-d tree up to 15 fields, but brute force can be faster from about 8.
-    search = "kd_tree" if shape.fields < 8 else "brute"
-    other = sklearn.cluster.DBSCAN(eps, min_samples=MIN_SAMPLES, algorithm=search, n_jobs=thread_count())
-    peers = {"scikit-learn": timed(lambda: other.fit_predict(rows))}
-    if shape.fields <= 20:  # its limit
-        peers["dbscan"] = timed(lambda: dbscan.DBSCAN(rows, eps, MIN_SAMPLES)[0])
-    name = min(peers, key=lambda name: peers[name][0])
-    return Result(
-        len(rows), ours, peers[name][0], name, same_density_clusters(model, peers["scikit-learn"][1])
-    )
+    rows, min_samples = shape.rows(100_000, seed), 10
+    eps = eps_for(rows, min_samples, 0.9)
+    ours, model = timed(lambda: gw.DBSCAN(eps, min_samples).fit(rows))
+
+    def trial(algorithm):
+        search = NearestNeighbors(radius=eps, algorithm=algorithm, n_jobs=thread_count()).fit(rows)
+        return timed(lambda: search.radius_neighbors(rows[:1024], return_distance=False), most=1)[0]
+
+    search = min(["brute", "kd_tree"], key=trial) if shape.fields <= 16 else "brute"
+    other = sklearn.cluster.DBSCAN(eps, min_samples=min_samples, algorithm=search, n_jobs=thread_count())
+    peer, labels = timed(lambda: other.fit_predict(rows))
+    peers = {"scikit-learn": peer}
+    if shape.fields <= 20:  # the package's limit
+        # It can take many minutes, so it runs in a process that ends once it cannot be the faster peer.
+        with multiprocessing.get_context("fork").Pool(1) as pool, suppress(multiprocessing.TimeoutError):
+            peers["dbscan"] = pool.apply_async(dbscan_package, (rows, eps, min_samples)).get(peer + 1.5)
+    name = min(peers, key=peers.get)
+    return Result(len(rows), ours, peers[name], name, same_density_clusters(model, labels))
 
 
 def cmeans(rows, start, steps, budget=0.5):
@@ -183,21 +197,27 @@ def cmeans(rows, start, steps, budget=0.5):
     return seconds / result[5], result[0]
 
 
+def fuzzy_losses(model, rows, peer_centres):
+    """Our energy over the peer's: refitted on complete rows, and as it stands."""
+    fits = clone(model).fit(rows[:100_000]), model
+    return [fuzzy_energy(rows, fit.cluster_centers_) / fuzzy_energy(rows, peer_centres) for fit in fits]
+
+
 def ocs(shape, seed):
     rows, steps = shape.rows(100_000, seed), 20
     gappy, start = (
         with_gaps(rows, seed),
         gw.KMeans(shape.clusters, seed=seed).fit(rows[:5000]).cluster_centers_,
     )
-    ours, model = timed(lambda: gw.OCS(shape.clusters, init=start, max_iter=steps, tol=0).fit(gappy))
+    model = gw.OCS(shape.clusters, init=start, max_iter=steps, tol=0)
+    ours, _ = timed(lambda: model.fit(gappy))
     peer, centres = cmeans(rows, start, steps)
-    loss = fuzzy_energy(rows, model.cluster_centers_) / fuzzy_energy(rows, centres)
-    return Result(len(rows), ours / model.n_iter_, peer, "scikit-fuzzy", loss)
+    return Result(len(rows), ours / steps, peer, "scikit-fuzzy", *fuzzy_losses(model, rows, centres))
 
 
 def full_covariance(shape, seed):
     """Our time includes the plain fit that comes first."""
-    rows, steps, k = shape.rows(40_000, seed), 8, shape.clusters
+    rows, steps, k = shape.rows(30_000, seed), 8, shape.clusters
     gappy, start = with_gaps(rows, seed), gw.KMeans(k, seed=seed).fit(rows[:5000]).cluster_centers_
     ours, model = timed(lambda: gw.OCS(k, covariance="full", init=start, max_iter=steps, tol=0).fit(gappy))
     round_clusters = {"weights_init": np.full(k, 1 / k), "precisions_init": [np.eye(shape.fields)] * k}
@@ -205,9 +225,12 @@ def full_covariance(shape, seed):
         peer, other = timed(
             lambda: GaussianMixture(k, means_init=start, max_iter=steps, tol=0, **round_clusters).fit(rows)
         )
-    loss = perplexity(rows, model.weights_, model.cluster_centers_, model.covariances_)
     peer_loss = perplexity(rows, other.weights_, other.means_, other.covariances_)
-    return Result(len(rows), ours / model.n_iter_, peer / other.n_iter_, "scikit-learn", loss / peer_loss)
+    losses = [
+        perplexity(rows, fit.weights_, fit.cluster_centers_, fit.covariances_) / peer_loss
+        for fit in (clone(model).fit(rows), model)
+    ]
+    return Result(len(rows), ours / model.n_iter_, peer / other.n_iter_, "scikit-learn", *losses)
 
 
 def cmfa(shape, seed):
@@ -217,8 +240,7 @@ def cmfa(shape, seed):
     ours, model = timed(lambda: gw.CMFA(shape.clusters, seed=seed).fit(gappy))
     peer, _ = cmeans(rows, model.cluster_centers_, 2)
     centres = skfuzzy.cmeans(rows[-5000:].T, shape.clusters, 2, 0, 100, seed=seed)[0]
-    loss = fuzzy_energy(rows, model.cluster_centers_) / fuzzy_energy(rows, centres)
-    return Result(len(rows), ours, 100 * peer, "scikit-fuzzy", loss)
+    return Result(len(rows), ours, 100 * peer, "scikit-fuzzy", *fuzzy_losses(model, rows, centres))
 
 
 def silhouette(shape, seed):

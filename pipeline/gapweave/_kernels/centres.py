@@ -226,7 +226,7 @@ def assign(
     for part in range(len(tally)):
         for centre in range(clusters):
             for field in range(fields):
-                tally[part, centre, field] = sums[centre, field >> 2, part, field & 3]
+                tally[part, centre, field] = sums[centre, np.uint64(field >> 2), part, field & 3]
     return changed
 
 
@@ -267,26 +267,41 @@ def _lend_means(centres: Floats, weights: Floats, field: int) -> None:
 @exact_kernel
 def absorb(centres: Floats, weights: Floats, tally: Floats, memory: float) -> Floats:
     """Move each cell of each centre to the mean of its past, worth `weights`, and a batch. Returns `erosions`."""
-    before = centres.copy()
-    for field in range(centres.shape[1]):
-        for centre in range(len(centres)):
+    before, unseen = centres.copy(), False
+    for centre in range(len(centres)):
+        for field in range(centres.shape[1]):
             weight = weights[centre, field] + tally[COUNTS, centre, field]
-            if weight > 0:
-                centres[centre, field] += tally[OFFSETS, centre, field] / weight
-            weights[centre, field] = min(weight, memory)
+            centres[centre, field] += tally[OFFSETS, centre, field] / (weight if weight > 0 else 1.0)
+            weights[centre, field] = weight if weight < memory else memory
+            unseen |= weight == 0
+    for field in range(centres.shape[1] if unseen else 0):
         _lend_means(centres, weights, field)
     return erosions(before, centres)
 
 
 @kernel
-def survey(state: Floats, limit: float) -> tuple[int, float]:
-    """How many rows' squared distances to their centres exceed `limit`, and their sum when clipped to it."""
-    far, clipped = 0, 0.0
+def heaviest(weights: Floats) -> int:
+    """The centre with the most data, which takes ties and rows with no observed cell."""
+    best, most = 0, 0.0
+    for centre in range(len(weights)):
+        weight = 0.0
+        for field in range(weights.shape[1]):
+            weight += weights[centre, field]
+        if weight > most:
+            best, most = centre, weight
+    return best
+
+
+@kernel
+def survey(state: Floats, limit: float, wild: float) -> tuple[int, int, float]:
+    """How many rows' squared distances to their centres exceed each bound, and their sum clipped to `limit`."""
+    past_limit, past_wild, clipped = 0, 0, 0.0
     for row in range(len(state)):
         cost = state[row, _NEAREST] * state[row, _NEAREST]
-        far += cost > limit
+        past_limit += cost > limit
+        past_wild += cost > wild
         clipped += cost if cost < limit else limit
-    return far, clipped
+    return past_limit, past_wild, clipped
 
 
 @kernel
@@ -313,23 +328,23 @@ def nearest_one(packed: bytes, centres: Floats) -> int:
 
 
 @kernel
-def absorb_one(packed: bytes, centres: Floats, weights: Floats, memory: float) -> float:
+def absorb_one(packed: bytes, centres: Floats, weights: Floats, memory: float, limit: float) -> float:
     """Learn one row, and return its squared distance to its centre.
 
-    Returns -1 and changes nothing if `nearest_one` does, or if that centre has never seen one of the fields.
+    Returns -1 and changes nothing if `nearest_one` does, if that would exceed `limit`, or if the centre has
+    never seen one of the row's fields.
     """
     row, centre = np.frombuffer(packed, np.float64), nearest_one(packed, centres)
-    unseen = centre < 0
-    for field in range(len(row)):
-        unseen |= (weights[centre, field] == 0) & (row[field] == row[field])
-    if unseen:
-        return -1.0
-    square = 0.0
+    unseen, square = centre < 0, 0.0
     for field in range(len(row)):
         step = row[field] - centres[centre, field]
-        if step == step:
-            weight = weights[centre, field] + 1
-            centres[centre, field] += step / weight
-            weights[centre, field] = min(weight, memory)
-            square += step * step
+        unseen |= (weights[centre, field] == 0) & (row[field] == row[field])
+        square += step * step if step == step else 0.0
+    if unseen or square > limit:
+        return -1.0
+    for field in range(len(row)):
+        step = row[field] - centres[centre, field]
+        weight = weights[centre, field] + (step == step)
+        centres[centre, field] += step / weight if step == step else 0.0
+        weights[centre, field] = weight if weight < memory else memory
     return square

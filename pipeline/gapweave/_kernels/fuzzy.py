@@ -14,6 +14,7 @@ from gapweave._kernels.lanes import (
     load,
     multiply_add,
     observed,
+    rint,
     smaller,
     spread,
     sqrt,
@@ -24,6 +25,7 @@ from gapweave._kernels.lanes import (
 from gapweave._kernels.tiles import TINY, distances, exp, log
 from gapweave.panel import Floats, Ints
 
+MODULUS = 2**31 - 1
 _SETTLED = 1e-10  # a row is left alone once new fills lower its energy by less than this share
 
 
@@ -134,32 +136,46 @@ def step(
     return energy
 
 
+@helper
+def _next_random(state: Lanes) -> Lanes:
+    """Park and Miller's generator, with residues either side of 0. Doubles hold its products exactly."""
+    product = state * 48271.0
+    return multiply_add(rint(product * (1 / MODULUS)), -MODULUS, product)
+
+
 @exact_kernel
 def run_chains(
-    spins: Floats, squares: Floats, m: float, temperature: float, partners: Ints, chance: Floats
+    spins: Floats, squares: Floats, m: float, temperature: float, partners: Ints, seeds: Floats
 ) -> Floats:
     """Advance each row's Metropolis chain over memberships, and return the mean of the states it visits.
 
-    `spins` and `squares` are centres x tiles x lanes. In each round, every centre trades membership with the one
-    that `partners` (rounds x centres) names. `chance` is uniform, tiles x rounds x centres x 2 x lanes.
+    `spins` and `squares` are centres x tiles x lanes, and each row has its own seed. In each round, every centre
+    is offered a trade of membership with the one that `partners` (rounds x centres) names.
     """
-    means = np.zeros(spins.shape)
+    means, weights = np.zeros(spins.shape), np.empty((len(spins), WIDTH))
     for tile in range(spins.shape[1]):
+        for a in range(len(spins)):
+            store(_power(load(spins, a, tile), m), weights, a)
+        state = load(seeds, tile)
         for turn in range(len(partners)):
             for a in range(len(spins)):
                 b = partners[turn, a]
                 to_a, to_b = load(squares, a, tile), load(squares, b, tile)
                 from_a, from_b = load(spins, a, tile), load(spins, b, tile)
-                # Neither factor depends on the direction of the trade, so proposals are symmetric.
+                # Neither term depends on the direction of the trade, so proposals are symmetric.
                 reach = smaller(2.0 * sqrt(temperature / (to_a + to_b)), from_a + from_b)
-                trade = reach * (2.0 * load(chance, tile, turn, a, 0) - 1.0)
+                state = _next_random(state)
+                trade = reach * state * (2 / MODULUS)
                 new_a, new_b = from_a + trade, from_b - trade
-                rise = (_power(new_a, m) - _power(from_a, m)) * to_a
-                rise = rise + (_power(new_b, m) - _power(from_b, m)) * to_b
-                accepted = at_most(rise, log(load(chance, tile, turn, a, 1)) * -temperature)
-                accepted &= ~below(smaller(new_a, new_b), 0.0)
+                weight_a, weight_b = _power(new_a, m), _power(new_b, m)
+                rise = (weight_a - load(weights, a)) * to_a + (weight_b - load(weights, b)) * to_b
+                state = _next_random(state)
+                allowed = log(multiply_add(state, 1 / MODULUS, 0.5)) * -temperature
+                accepted = at_most(where(below(smaller(new_a, new_b), 0.0), np.inf, rise), allowed)
                 store(where(accepted, new_a, from_a), spins, a, tile)
                 store(where(accepted, new_b, from_b), spins, b, tile)
+                store(where(accepted, weight_a, load(weights, a)), weights, a)
+                store(where(accepted, weight_b, load(weights, b)), weights, b)
             for a in range(len(spins)):
                 store(load(means, a, tile) + load(spins, a, tile) * (1 / len(partners)), means, a, tile)
     return means

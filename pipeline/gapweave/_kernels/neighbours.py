@@ -33,7 +33,7 @@ _LOW, _MINUS_HIGH = 0, 1  # a box keeps its upper corner negated, so that joinin
 
 
 class Tree(NamedTuple):
-    order: Ints  # the row in each lane of each tile
+    order: Ints  # the row in each lane of each tile; negative once that row has left a window
     tiles: Floats
     boxes: Floats  # nodes x 2 x fields; node 1 is the root, and tile t is node len(boxes) // 2 + t
 
@@ -72,11 +72,11 @@ def spatial_order(rows: Floats) -> Ints:
 
 
 @kernel
-def bound(rows: Floats, order: Ints, boxes: Floats) -> None:
-    """Set `boxes`, which come filled with infinity."""
+def bound(rows: Floats, order: Ints, first: int, boxes: Floats) -> None:
+    """Stretch `boxes`, in which infinity is empty, over rows that take the places from `first` on."""
     leaves = len(boxes) // 2
     for place in range(len(order)):
-        row, node = np.uint64(order[place]), np.uint64(leaves + place // WIDTH)
+        row, node = np.uint64(order[place]), np.uint64(leaves + (first + place) // WIDTH)
         for field in range(rows.shape[1]):
             value, low, minus_high = (
                 rows[row, field],
@@ -192,9 +192,13 @@ def count_neighbours(
 @exact_kernel
 def lane_masks(order: Ints, chosen: Ints) -> Ints:
     """For each tile, the lanes whose row is not negative in `chosen`."""
-    masks = np.zeros((len(order) + WIDTH - 1) // WIDTH, np.int64)
-    for place in range(len(order)):
-        masks[place // WIDTH] |= (chosen[order[place]] >= 0) << place % WIDTH
+    masks = np.empty((len(order) + WIDTH - 1) // WIDTH, np.int64)
+    for tile in range(len(masks)):
+        mask = 0
+        for lane in range(min(WIDTH, len(order) - tile * WIDTH)):
+            row = order[np.uint64(tile * WIDTH + lane)]
+            mask |= (row >= 0 and chosen[np.uint64(row)] >= 0) << lane
+        masks[tile] = mask
     return masks
 
 

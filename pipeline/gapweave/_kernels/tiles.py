@@ -94,11 +94,12 @@ def pack_tile(rows: Floats, order: Ints, start: int, stop: int, tiles: Floats, t
 
 
 @exact_kernel
-def pack(rows: Floats, order: Ints) -> Floats:
-    """The rows that `order` names, as tiles x fields x lanes."""
-    tiles = np.empty(((len(order) + WIDTH - 1) // WIDTH, rows.shape[1], WIDTH))
+def pack(rows: Floats, order: Ints, room: int) -> Floats:
+    """The rows that `order` names, and empty lanes for `room` more, as tiles x fields x lanes."""
+    tiles = np.empty(((len(order) + room + WIDTH - 1) // WIDTH, rows.shape[1], WIDTH))
     for tile in range(len(tiles)):
-        pack_tile(rows, order, tile * WIDTH, min((tile + 1) * WIDTH, len(order)), tiles, tile)
+        start = min(tile * WIDTH, len(order))
+        pack_tile(rows, order, start, min(start + WIDTH, len(order)), tiles, tile)
     return tiles
 
 

@@ -2,14 +2,10 @@
 
 from typing import Any, Self
 
-import numpy as np
-from scipy.cluster import hierarchy
-
 from gapweave.cluster.base import Clusterer
-from gapweave.cluster.drivers.donors import completed
-from gapweave.cluster.drivers.hierarchy import summarise
+from gapweave.cluster.drivers.hierarchy import MAX_LEAVES, merge_tree
 from gapweave.cluster.inputs import require, require_choice, require_count, require_number
-from gapweave.panel import Floats, Ints
+from gapweave.panel import Ints
 
 _MOST_LEAVES = 30_000  # their distances take 7 GB
 
@@ -32,7 +28,7 @@ class Agglomerative(Clusterer):
         linkage: str = "ward",
         *,
         distance_threshold: float | None = None,
-        max_leaves: int = 5000,
+        max_leaves: int = MAX_LEAVES,
         seed: int | None = 0,
     ) -> None:
         self.n_clusters = n_clusters
@@ -44,16 +40,11 @@ class Agglomerative(Clusterer):
     def fit(self, X: Any, y: Any = None) -> Self:
         self._check_parameters()
         table = self._training_table(X, self.n_clusters or 1)
-        rows = completed(table.rows, table.rows)
-        if len(rows) > self.max_leaves:
-            self.leaves_, self.leaf_of_ = summarise(rows, self.max_leaves, np.random.default_rng(self.seed))
-        else:
-            self.leaves_, self.leaf_of_ = rows.copy(), np.arange(len(rows))
-        merges: Floats = hierarchy.linkage(self.leaves_, self.linkage) if len(rows) > 1 else np.empty((0, 4))
-        if self.linkage == "ward":
-            merges[:, 2] *= np.sqrt(len(rows) / len(self.leaves_))  # as if every row had been merged
-        self.linkage_matrix_ = merges
-        self.n_clusters_ = self.n_clusters or int((merges[:, 2] >= self.distance_threshold).sum()) + 1
+        self._tree = merge_tree(table.rows, self.linkage, self.max_leaves, self.seed)
+        self.linkage_matrix_, self.leaves_, self.leaf_of_ = self._tree
+        self.n_clusters_ = (
+            self.n_clusters or int((self.linkage_matrix_[:, 2] >= self.distance_threshold).sum()) + 1
+        )
         self._adopt_fields(table)
         self.labels_ = self.cut(self.n_clusters_)
         return self
@@ -64,12 +55,7 @@ class Agglomerative(Clusterer):
         leaves = len(self.leaves_)
         require_count("n_clusters", n_clusters)
         require(n_clusters <= leaves, "n_clusters", n_clusters, f"at most the number of leaves, {leaves}")
-        # Cut by the order of the merges, since equal heights would give too few clusters.
-        tops = np.arange(2 * leaves - 1)
-        for merge in reversed(range(leaves - n_clusters)):
-            tops[self.linkage_matrix_[merge, :2].astype(np.int64)] = tops[leaves + merge]
-        _, firsts, labels = np.unique(tops[self.leaf_of_], return_index=True, return_inverse=True)
-        return np.argsort(np.argsort(firsts))[labels]
+        return self._tree.cut(n_clusters)
 
     def _check_parameters(self) -> None:
         require_choice("linkage", self.linkage, ["single", "complete", "average", "ward"])
@@ -78,5 +64,7 @@ class Agglomerative(Clusterer):
         else:
             require_number("distance_threshold", self.distance_threshold, 0, or_equal=True)
             require(self.n_clusters is None, "n_clusters", self.n_clusters, "None with a distance_threshold")
+        if self.seed is not None:
+            require_count("seed", self.seed, 0)
         require_count("max_leaves", self.max_leaves, max(self.n_clusters or 0, 2))
         require(self.max_leaves <= _MOST_LEAVES, "max_leaves", self.max_leaves, f"at most {_MOST_LEAVES}")

@@ -11,6 +11,7 @@ from gapweave.cluster.drivers.rows import frozen
 from gapweave.cluster.drivers.starts import centres_of, random_centres, start_centres
 from gapweave.cluster.inputs import (
     Table,
+    by_name,
     is_records,
     read_labels,
     read_table,
@@ -75,6 +76,8 @@ class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
     def _aligned(self, table: Table, names: list[Hashable] | None, width: int) -> Floats:
         """By name where both sides have names, with gaps for absent fields. Otherwise by position."""
         rows = table.rows
+        if not len(rows):
+            return frozen(np.empty((0, width)))
         if table.names is None or names is None:
             if rows.shape[1] != width:
                 raise InputError(
@@ -82,13 +85,7 @@ class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
                     "as input. Fields are matched by name only if every call names them."
                 )
             return rows
-        if table.names == names:
-            return rows
-        places = {name: place for place, name in enumerate(table.names)}
-        found = [field for field, name in enumerate(names) if name in places]
-        aligned = np.full((len(rows), width), np.nan)
-        aligned[:, found] = rows[:, [places[names[field]] for field in found]]
-        return frozen(aligned)
+        return by_name(table, names)
 
 
 class CentreClusterer(Clusterer):
@@ -113,6 +110,7 @@ class CentreClusterer(Clusterer):
         if isinstance(self.init, str):
             require_choice("init", self.init, ["k-means++", "random"])
             return (random_centres if self.init == "random" else start_centres)(rows, k, rng)
+        require(hasattr(self.init, "__len__"), "init", self.init, '"k-means++", "random", centres or labels')
         if np.ndim(self.init) == 1 and not is_records(self.init):
             labels, distinct = read_labels(self.init, len(rows), "init")
             require(distinct == k, "The number of labels in init", distinct, f"n_clusters, {k}")
@@ -122,5 +120,5 @@ class CentreClusterer(Clusterer):
             given.rows.shape == shape, "The shape of init", given.rows.shape, f"clusters x fields, {shape}"
         )
         if given.names and table.names and set(given.names) == set(table.names):
-            return self._aligned(given, table.names, shape[1])
+            return by_name(given, table.names)
         return given.rows

@@ -14,10 +14,18 @@ import numpy as np
 
 from gapweave.cluster.drivers.rows import tiled
 from gapweave.cluster.drivers.starts import distance_table
-from gapweave.cluster.inputs import read_table, require
+from gapweave.cluster.inputs import Table, by_name, is_records, read_table, require
 from gapweave.errors import InputError
-from gapweave.frames import is_frame
 from gapweave.panel import Floats
+
+
+def _read_side(data: Any) -> tuple[Table, bool]:
+    """The rows, and whether they were given as one row. A dict or a pandas Series names its fields."""
+    single = isinstance(data, Mapping) or (np.ndim(data) == 1 and not is_records(data))
+    if single and hasattr(data, "keys"):
+        names = list(data.keys())
+        return Table(read_table([[data[name] for name in names]]).rows, names), True
+    return read_table([data] if single else data), single
 
 
 class Distance:
@@ -26,14 +34,11 @@ class Distance:
         update_wrapper(self, between)
 
     def __call__(self, a: Any, b: Any, *more: Any, **named: Any) -> Any:
-        if isinstance(a, Mapping) and isinstance(b, Mapping):
-            a, b = read_table([a, b]).rows
-        single_a, single_b = (not is_frame(side) and np.ndim(side) == 1 for side in (a, b))
-        left, right = read_table([a] if single_a else a), read_table([b] if single_b else b)
-        rows = right.rows
+        (left, single_a), (right, single_b) = _read_side(a), _read_side(b)
         if left.names and right.names:
-            require(set(left.names) == set(right.names), "b's columns", right.names, f"a's, {left.names}")
-            rows = rows[:, [right.names.index(name) for name in left.names]]
+            names = list(dict.fromkeys(left.names + right.names))
+            left, right = (Table(by_name(side, names), names) for side in (left, right))
+        rows = right.rows
         require(rows.shape[1] == left.rows.shape[1], "b's number of fields", rows.shape[1], "the same as a's")
         table = self._between(left.rows, rows, *more, **named)
         table = table[0 if single_a else slice(None), 0 if single_b else slice(None)]

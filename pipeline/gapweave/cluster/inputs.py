@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -16,6 +18,7 @@ from gapweave.frames import is_frame, library_of
 from gapweave.panel import Floats
 
 Record = Mapping[Any, Any]
+_FLOATS = (float, np.floating)
 _NUMERIC = (
     pa.types.is_floating,
     pa.types.is_integer,
@@ -54,13 +57,24 @@ def read_table(data: Any) -> Table:
     return Table(rows, names)
 
 
+def by_name(table: Table, names: list[Hashable]) -> Floats:
+    """The table's fields in the order of `names`, with gaps for those that it lacks."""
+    if table.names == names:
+        return table.rows
+    places = {name: place for place, name in enumerate(table.names or ())}
+    found = [field for field, name in enumerate(names) if name in places]
+    rows = np.full((len(table.rows), len(names)), np.nan)
+    rows[:, found] = table.rows[:, [places[names[field]] for field in found]]
+    return frozen(rows)
+
+
 def is_records(data: Any) -> bool:
-    return isinstance(data, list | tuple) and len(data) > 0 and isinstance(data[0], Mapping)
+    return isinstance(data, (list, tuple)) and (not data or isinstance(data[0], Mapping))
 
 
-def _is_gap(value: Any) -> bool:
+def is_gap(value: Any) -> bool:
     return (
-        value is None or type(value).__name__ == "NAType" or (isinstance(value, Real) and math.isnan(value))
+        value is None or type(value).__name__ == "NAType" or (isinstance(value, _FLOATS) and value != value)
     )
 
 
@@ -71,11 +85,14 @@ def _not_numeric(name: Hashable, found: str) -> InputError:
 def _numbers(name: Hashable, values: Collection[Any]) -> Floats:
     """Python objects as floats. Text is refused even where it would parse: it is more often an id."""
     if set(map(type, values)) <= {float, int, type(None), np.float64}:
-        return np.array(values, dtype=np.float64)
+        with suppress(OverflowError):
+            return np.array(values, dtype=np.float64)
     numbers = np.full(len(values), np.nan)
     for place, value in enumerate(values):
-        if not _is_gap(value):
-            if not hasattr(value, "__float__") or isinstance(value, str | bytes | complex | np.datetime64):
+        if not is_gap(value):
+            if not isinstance(value, Real | Decimal | np.bool_) or (
+                type(value) is int and abs(value) > LARGEST
+            ):
                 raise _not_numeric(name, f"{value!r:.60}")
             numbers[place] = value
     return numbers
@@ -85,6 +102,8 @@ def _read_records(records: Sequence[Record]) -> tuple[list[Hashable], Floats]:
     """Fields are named only by their values, so that every way to write a gap gives the same table."""
     keys = list(dict.fromkeys(key for record in records for key in record))
     rows = np.empty((len(records), len(keys)))
+    if not keys:
+        return [], rows
     for field, key in enumerate(keys):
         rows[:, field] = _numbers(key, [record.get(key) for record in records])
     seen, places = ~np.isnan(rows), {key: field for field, key in enumerate(keys)}
@@ -115,7 +134,7 @@ def _read_array(data: Any) -> Floats:
     if isinstance(data, np.ma.MaskedArray):
         data = data.astype(np.float64).filled(np.nan)
     elif isinstance(data, np.ndarray) and data.dtype == object:
-        data = np.where(np.frompyfunc(_is_gap, 1, 1)(data).astype(bool), np.nan, data)
+        data = np.where(np.frompyfunc(is_gap, 1, 1)(data).astype(bool), np.nan, data)
     elif type(data) is dict:
         raise InputError("Got one dict where rows were expected. Pass a list of dicts, or a frame.")
     try:
@@ -130,7 +149,7 @@ def read_labels(labels: Any, count: int, name: str) -> tuple[Any, int]:
     values = np.asarray(labels)
     if values.shape != (count,):
         raise InputError(f"{name} has shape {values.shape}, but needs one label for each of {count} rows.")
-    if values.dtype.kind in "fO" and any(map(_is_gap, values.tolist())):
+    if values.dtype.kind in "fO" and any(map(is_gap, values.tolist())):
         raise InputError(f"{name} has a missing label. Give every row one, or drop those rows.")
     distinct, numbers = np.unique(values, return_inverse=True)
     return numbers, len(distinct)

@@ -4,9 +4,10 @@ from typing import Any, Self
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from gapweave._kernels.centres import heaviest
 from gapweave.cluster import distances
 from gapweave.cluster.base import CentreClusterer
-from gapweave.cluster.drivers.lloyd import heaviest, lloyd, nearest_centres
+from gapweave.cluster.drivers.lloyd import lloyd, nearest_centres
 from gapweave.cluster.inputs import require_count, require_number
 from gapweave.panel import Floats, Ints
 

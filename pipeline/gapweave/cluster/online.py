@@ -9,7 +9,7 @@ from typing import Any, Self
 import river.base
 
 from gapweave.cluster.base import Clusterer
-from gapweave.cluster.inputs import Record, Table, is_records, read_table
+from gapweave.cluster.inputs import Record, Table, is_gap, is_records, read_table
 from gapweave.errors import InputError
 from gapweave.panel import Floats, Ints
 
@@ -76,7 +76,7 @@ class OnlineClusterer(Clusterer, river.base.Base):  # type: ignore[misc]
         return self.predict(X)
 
     def _read(self, X: Any) -> Table:
-        if self._names is None and is_records(X) and self.__sklearn_is_fitted__():
+        if is_records(X) and X and self._names is None and self.__sklearn_is_fitted__():
             raise InputError(
                 f"This {type(self).__name__} began on an array, so its fields have no names to match a dict's "
                 "keys to. Begin on a frame or on dicts, or pass arrays throughout."
@@ -103,10 +103,14 @@ class OnlineClusterer(Clusterer, river.base.Base):  # type: ignore[misc]
             raise InputError(
                 f"Expected one record as a dict, but got {type(x).__name__}. Batches go to *_many."
             )
+        if not self._keys.issuperset(x):
+            x = {name: value for name, value in x.items() if not is_gap(value)}
         if self._names is None or not self._keys.issuperset(x):
             return None
+        values = [
+            value if type(value) is float or not is_gap(value) else nan for value in map(x.get, self._names)
+        ]
         try:
-            values = map(x.get, self._names)
-            return struct.pack(self._layout, *[nan if value is None else value for value in values])
+            return struct.pack(self._layout, *values)
         except struct.error:
             return None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gapweave._kernels.fuzzy import run_chains
+from gapweave._kernels.fuzzy import MODULUS, run_chains
 from gapweave._kernels.lanes import WIDTH
 from gapweave._kernels.pairs import squared_distances
 from gapweave.cluster.drivers.ocs import FilledRows
@@ -12,6 +12,8 @@ from gapweave.cluster.drivers.rows import field_variances, frozen, tiled
 from gapweave.panel import Floats
 
 _FILL_BELOW = 1e-3  # fills made at higher temperatures would lock rows into the wrong clusters
+# Heat makes all centres alike. A weak pull to the start decides which way they part, where the data does not.
+_PULL = 0.1
 
 
 @dataclass(frozen=True)
@@ -38,19 +40,22 @@ def anneal(rows: Floats, centres: Floats, m: float, schedule: Schedule, rng: np.
     gaps = np.isnan(rows)
     origin = centres.mean(axis=0)
     rows, centres = rows - origin, centres - origin
-    start, _ = FilledRows(rows, k).finish(centres, m)
-    spins = np.nan_to_num(tiled(start.memberships).transpose(1, 0, 2)).copy()
+    start = centres.copy()
+    first, _ = FilledRows(rows, k).finish(centres, m)
+    spins = np.nan_to_num(tiled(first.memberships).transpose(1, 0, 2)).copy()
     tiles, values, counted = tiled(rows), np.where(gaps, 0, rows), (~gaps).astype(np.float64)
     for temperature in schedule.temperatures:
         partners = (np.arange(k) + rng.integers(1, k, (schedule.chain_length, k))) % k
-        chance = rng.random((len(tiles), *partners.shape, 2, WIDTH))
+        seeds = rng.integers(1, MODULUS, (len(tiles), WIDTH)).astype(np.float64)
         squares = squared_distances(tiles, frozen(centres))
-        means = run_chains(spins, squares, float(m), temperature * variance, partners, chance)
+        means = run_chains(spins, squares, float(m), temperature * variance, partners, seeds)
         weights = means.reshape(k, -1)[:, : len(rows)] ** m
         # einsum, because BLAS may round differently with another thread count.
         behind = np.einsum("kr,rf->kf", weights, counted)
         np.divide(np.einsum("kr,rf->kf", weights, values), behind, out=centres, where=behind > 0)
-        if temperature < _FILL_BELOW and gaps.any():
+        if temperature >= _FILL_BELOW:
+            centres += _PULL * (start - centres)
+        elif gaps.any():
             fills = np.einsum("kr,kf->rf", weights / weights.sum(axis=0), centres)
             values, counted = np.where(gaps, fills, rows), np.ones_like(rows)
             tiles = tiled(values)

@@ -25,13 +25,14 @@ _NOT_TOUCHED = np.empty((0, 0), np.int64)
 _PRUNING = 16  # a rough guess at how much of the pairwise work the boxes save
 
 
-def build_tree(rows: Floats) -> Tree:
+def build_tree(rows: Floats, room: int = 0) -> Tree:
+    """With `room` for that many more rows in its tiles and boxes."""
     rows = frozen(rows)
     order = spatial_order(rows)
-    leaves = 1 << (max(len(rows) - 1, 0) // WIDTH).bit_length()
+    leaves = 1 << (max(len(rows) + room - 1, 0) // WIDTH).bit_length()
     boxes = np.full((2 * leaves, 2, rows.shape[1]), np.inf)
-    bound(rows, order, boxes)
-    return Tree(order, pack(rows, order), boxes)
+    bound(rows, order, 0, boxes)
+    return Tree(order, pack(rows, order, room), boxes)
 
 
 def squared(eps: float) -> float:
@@ -47,7 +48,12 @@ def label_by_cores(
     rows: Floats, tree: Tree, core_ids: Ints, eps: float, touched: Ints = _NOT_TOUCHED
 ) -> Ints:
     """The id of each row's nearest core within `eps`, or noise. `core_ids` is -1 for the tree's other rows."""
-    labels = np.full(len(rows), NOISE)
+    labels, core = np.full(len(rows), NOISE), core_ids >= 0
+    if 3 * np.count_nonzero(core) < min(len(core_ids), 10 * len(rows)):
+        # Most lanes would be searched in vain, so the cores get a tree of their own.
+        places = np.flatnonzero(core[tree.order.clip(0)] & (tree.order >= 0))
+        core_ids = core_ids[tree.order[places]]
+        tree = build_tree(tree.tiles[places // WIDTH, :, places % WIDTH])
     queries, cores = build_tree(rows), lane_masks(tree.order, core_ids)
     thread_map(
         lambda tiles: nearest_cores(queries, *tiles, tree, squared(eps), core_ids, cores, labels, touched),

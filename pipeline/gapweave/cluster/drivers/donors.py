@@ -17,15 +17,24 @@ class Donors:
     """The observed cells of up to 4,096 rows. Which rows, and how ties fall, does not depend on their order."""
 
     def __init__(self, rows: Floats) -> None:
-        # Mixing each row's bits gives it a pseudo-random rank of its own.
+        # Mixing each row's bits gives it a pseudo-random rank of its own. Adding 0 turns -0 into 0.
         ranks = np.zeros(len(rows), np.uint64)
-        for field in np.where(np.isnan(rows), np.nan, rows).view(np.uint64).T:
-            ranks = (ranks ^ field ^ (ranks >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
+        for values in rows.T + 0.0:
+            mixed = (ranks ^ values.view(np.uint64) ^ (ranks >> np.uint64(29))) * np.uint64(
+                0x9E3779B97F4A7C15
+            )
+            ranks = np.where(np.isnan(values), ranks, mixed)
         chosen = rows[np.argsort(ranks)[:_MOST_DONORS]]
         self._tiles = tiled(chosen)
+        self._chosen_tiles, self.added = len(self._tiles), rows[:0].copy()
         self._means = field_means(chosen)
         unseen = np.isnan(self._means)
         self._means[unseen] = np.nan_to_num(field_means(rows[:, unseen]))
+
+    def add(self, rows: Floats) -> None:
+        """A few more donors, without choosing again."""
+        self.added = np.concatenate([self.added, rows])
+        self._tiles = np.concatenate([self._tiles[: self._chosen_tiles], tiled(self.added)])
 
     def complete(self, rows: Floats) -> Floats:
         """A gap that no donor can fill takes its field's mean, or 0 if the field has no observation."""

@@ -12,6 +12,9 @@ from gapweave.cluster.drivers.rows import cover_fields, sample, with_data
 from gapweave.cluster.drivers.starts import start_centres
 from gapweave.panel import Arrays, Floats, Ints, Mask
 
+_FEW_ROWS = 20_000  # past this, CMFA's two starts are compared after a few steps, not at the end
+_TRIAL_STEPS = 15
+
 
 @dataclass(frozen=True)
 class FuzzyModel:
@@ -79,8 +82,11 @@ def fit_fuzzy(
     else:
         centres = start_centres(narrow, start, rng)
     if method == "cmfa":
-        centres = _annealed_start(narrow, centres, m, schedule or Schedule(), rng)
-    centres, result, trace = descend(narrow, centres, m, max_iter, tol)
+        centres, result, trace = _anneal_and_descend(
+            narrow, centres, m, max_iter, tol, schedule or Schedule(), rng
+        )
+    else:
+        centres, result, trace = descend(narrow, centres, m, max_iter, tol)
     empty = _empty_rows(narrow)
     result.memberships[empty] = 0
     shares = np.einsum("rk->k", result.memberships) / (len(rows) - len(empty))
@@ -97,15 +103,29 @@ def fit_fuzzy(
     return FuzzyFit(model, result.memberships, _widen(result.completed, known, rows), np.array(trace))
 
 
-def _annealed_start(
-    rows: Floats, start: Floats, m: float, schedule: Schedule, rng: np.random.Generator
-) -> Floats:
-    """Annealing can melt many clusters into each other, so its result must beat plain descent from `start`."""
+def _anneal_and_descend(
+    rows: Floats,
+    start: Floats,
+    m: float,
+    max_iter: int,
+    tol: float,
+    schedule: Schedule,
+    rng: np.random.Generator,
+) -> tuple[Floats, Completion, list[float]]:
+    """Annealing can melt clusters into each other, so its result must beat plain descent from `start`."""
     some = with_data(sample(rows, max(schedule.sample_size, 20 * len(start)), rng))
-    if not len(some):
-        return start
-    annealed, _, _ = descend(some, anneal(some, start, m, schedule, rng), m, 100, 1e-6)
-    return min((annealed, start), key=lambda centres: descend(rows, centres, m, 20, 1e-6)[2][-1])
+    starts = (
+        [descend(some, anneal(some, start, m, schedule, rng), m, 100, 1e-6)[0], start]
+        if len(some)
+        else [start]
+    )
+    trial_steps = max_iter if len(rows) <= _FEW_ROWS else min(max_iter, _TRIAL_STEPS)
+    trials = (descend(rows, centres, m, trial_steps, tol) for centres in starts)
+    centres, result, trace = min(trials, key=lambda trial: trial[2][-1])
+    if len(trace) < trial_steps or trial_steps == max_iter:
+        return centres, result, trace
+    del result
+    return descend(rows, centres, m, max_iter, tol)
 
 
 def _known_fields(centres: Floats) -> Mask:

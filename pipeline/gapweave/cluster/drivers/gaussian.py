@@ -10,8 +10,9 @@ from gapweave.cluster.drivers.rows import field_means, field_variances, frozen, 
 from gapweave.panel import Floats, Ints
 from gapweave.threads import thread_map
 
-SHRINKAGE = 20.0  # rows' worth of the pooled covariance in each cluster's
+SHRINKAGE = 20.0  # rows, spread as the pooled covariance is, that each cluster is credited with
 _RIDGE = 1e-6
+_START_ROWS = 4096
 _NOTHING = np.empty((0, 0))
 
 
@@ -63,7 +64,7 @@ class GroupedRows:
         return result, self.expect(model, result)[1]
 
 
-def _maximise(model: Gaussians, moments: Floats, ridge: Floats, shrinkage: float) -> Gaussians:
+def maximise(model: Gaussians, moments: Floats, ridge: Floats, shrinkage: float) -> Gaussians:
     fields = len(ridge)
     weights = moments[:, -1, -1] + 1e-10
     moves = moments[:, -1, :fields] / weights[:, None]
@@ -75,7 +76,16 @@ def _maximise(model: Gaussians, moments: Floats, ridge: Floats, shrinkage: float
     # The second term keeps a cluster invertible when a wild row has stretched it along one line.
     diagonals = np.einsum("kff->kf", covariances)
     diagonals += ridge + 1e-10 * diagonals
-    return Gaussians(model.centres + moves, covariances, weights / weights.sum())
+    return Gaussians(model.centres + moves, covariances, (weights + shrinkage) / (weights + shrinkage).sum())
+
+
+def _first_variances(rows: Floats, centres: Floats) -> Floats:
+    """Of each field about the rows' own centres, and above 0 even if the field is constant in each cluster."""
+    ordered, seen = np.sort(rows, axis=0), (~np.isnan(rows)).sum(axis=0)
+    low, high = (ordered[place, np.arange(len(seen))] for place in (seen // 20, seen - 1 - seen // 20))
+    spread = np.where(high > low, (high - low) ** 2, field_variances(rows - low))
+    within = np.nan_to_num(field_means((rows - centres) ** 2))
+    return np.where(spread > 0, within + _RIDGE * spread, np.maximum(within, 1))
 
 
 def refine(
@@ -87,17 +97,15 @@ def refine(
     shrinkage: float = SHRINKAGE,
 ) -> tuple[Gaussians, Completion, list[float]]:
     """From a plain fit: the model, the completion and the negative log-likelihood after each step."""
-    some = slice(None, None, len(rows) // 20_000 + 1)
-    within = np.nan_to_num(field_means((rows[some] - centres[memberships[some].argmax(axis=1)]) ** 2))
-    overall = field_variances(rows[some])
-    within = np.where(overall > 1e-28 * (centres**2).max(axis=0), within + _RIDGE * overall, 1.0)
+    some = slice(None, None, len(rows) // _START_ROWS + 1)
+    within = _first_variances(rows[some], centres[memberships[some].argmax(axis=1)])
     shares = memberships[some].mean(axis=0) + 1e-10
     model = Gaussians(centres, np.tile(np.diag(within), (len(centres), 1, 1)), shares / shares.sum())
     grouped = GroupedRows(rows, len(centres))
     trace: list[float] = []
-    while len(trace) < max_iter - 1 and not (tol and has_converged(trace, tol * grouped.observed_cells)):
+    while len(trace) < max_iter - 1 and not (tol and has_converged(trace, tol**0.5 * len(rows))):
         moments, energy = grouped.expect(model)
-        model = _maximise(model, moments, _RIDGE * within, shrinkage)
+        model = maximise(model, moments, _RIDGE * within, shrinkage)
         trace.append(energy)
     completion, energy = grouped.finish(model)
     return model, completion, [*trace, energy]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gapweave._kernels.centres import COUNTS, OFFSETS, assign, erosions, own_costs
+from gapweave._kernels.centres import COUNTS, OFFSETS, assign, erosions, heaviest, own_costs
 from gapweave.cluster.drivers.rows import cover_fields, field_variances, frozen, shards
 from gapweave.panel import Floats, Ints
 from gapweave.threads import thread_map
@@ -30,15 +30,16 @@ class Assignment:
     ) -> tuple[int, Floats]:
         """The number of labels that changed, and the tally of those moves. No `erosion` starts afresh."""
         self._centres = centres
+        parts = shards(len(self.rows), self._work // 4 if len(erosion) else self._work)
+        if len(parts) == 1:
+            moves = np.empty((2, *centres.shape)) if tally else _NO_TALLY
+            return assign(self.rows, centres, favourite, erosion, self.labels, self.state, moves), moves
 
         def work(part: slice) -> tuple[int, Floats]:
-            moves = np.empty((2, *centres.shape)) if tally else _NO_TALLY
+            moves = np.empty((2 if tally else 0, *centres.shape))
             labels, state = self.labels[part], self.state[part]
             return assign(self.rows[part], centres, favourite, erosion, labels, state, moves), moves
 
-        parts = shards(len(self.rows), self._work // 4 if len(erosion) else self._work)
-        if len(parts) == 1:
-            return work(parts[0])
         changes, tallies = zip(*thread_map(work, parts), strict=True)
         return sum(changes), reduce(np.add, tallies)
 
@@ -68,11 +69,6 @@ class KMeansFit(NamedTuple):
     @property
     def labels(self) -> Ints:
         return self.assignment.labels
-
-
-def heaviest(counts: Floats) -> int:
-    """The centre with the most data, which takes ties and rows with no observed cell."""
-    return int(counts.sum(axis=1).argmax())
 
 
 def nearest_centres(rows: Floats, centres: Floats, favourite: int = 0) -> Assignment:

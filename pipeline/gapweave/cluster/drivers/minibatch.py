@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from gapweave._kernels.centres import absorb
-from gapweave.cluster.drivers.lloyd import Assignment, heaviest, nearest_centres
+from gapweave._kernels.centres import absorb, heaviest
+from gapweave.cluster.drivers.lloyd import Assignment, nearest_centres
 from gapweave.cluster.drivers.rows import cover_fields, widened
 from gapweave.cluster.drivers.starts import fit_kmeans
 from gapweave.panel import Arrays, Floats, Ints

@@ -14,13 +14,13 @@ _MOST_SHARDS = 32
 
 def frozen(rows: Floats) -> Floats:
     """A read-only C-order view, so that each kernel is compiled for one kind of array."""
-    view = np.ascontiguousarray(rows, dtype=np.float64).view()
-    view.setflags(write=False)
+    view = np.ascontiguousarray(rows, np.float64).view()
+    view.setflags(False)
     return view
 
 
 def tiled(rows: Floats) -> Floats:
-    return pack(frozen(rows), np.arange(len(rows)))
+    return pack(frozen(rows), np.arange(len(rows)), 0)
 
 
 def shards(count: int, work_each: int) -> list[slice]:

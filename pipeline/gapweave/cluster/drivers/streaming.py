@@ -14,9 +14,19 @@ from gapweave.panel import Floats, Ints
 _EARLY_ROWS, _EARLY_ROWS_EACH = 256, 32
 # In units of the usual squared distance from a row to its centre:
 _FAR = 10  # a row beyond this is a stranger
+_WILD = 10_000  # a few rows beyond this are not learned, since one could drag a centre off for good
 _ALIKE = 8  # two centres within this share one regime, so one is spare
 _RECENT = 128  # rows over which strangers are counted
 _CROWD = 12  # strangers among them that may be a new regime
+_STRANGERS = 48  # kept, to place a centre among
+
+
+def _without_wild(rows: Floats) -> Floats:
+    some = rows[:: len(rows) // _EARLY_ROWS + 1]
+    middle = np.sort(some, axis=0)[(~np.isnan(some)).sum(axis=0) // 2, np.arange(rows.shape[1])]
+    costs = nearest_centres(rows, middle[None]).costs
+    tame = costs <= (_WILD * np.quantile(costs, 0.99, method="lower") or np.inf)
+    return rows if tame.all() or len(rows) < _RECENT else rows[tame]
 
 
 class KMeansStream:
@@ -28,7 +38,7 @@ class KMeansStream:
         )  # every row so far, until there are enough to start on
         self._restart_at = 1
         self._usual = 0.0
-        self._strangers: deque[Floats] = deque(maxlen=4 * _CROWD)
+        self._strangers: deque[Floats] = deque(maxlen=_STRANGERS)
         self._crowd = 0.0
 
     def start_at(self, centres: Floats) -> None:
@@ -44,16 +54,19 @@ class KMeansStream:
         if self._early is not None and self._restart(self._early, rows):
             return self.state.predict(rows)
         assignment, tally = self.state.assign(rows)
-        limit = _FAR * self._usual
-        far, clipped = survey(assignment.state, limit or np.inf)
+        limit, wild_limit = _FAR * self._usual or np.inf, _WILD * self._usual or np.inf
+        far, wild, clipped = survey(assignment.state, limit, wild_limit)
         self._crowd = self._crowd * (1 - 1 / _RECENT) ** len(rows) + far * min(_RECENT / len(rows), 1)
-        if far and (len(rows) < _RECENT or self._crowd >= _CROWD):
-            self._strangers.extend(rows[np.flatnonzero(assignment.costs > limit)[:: far // 48 + 1]])
-            if self._crowd >= _CROWD and self._welcome():
+        crowded = self._crowd >= _CROWD
+        if far and (len(rows) < _RECENT or crowded):
+            self._strangers.extend(rows[np.flatnonzero(assignment.costs > limit)[:: far // _STRANGERS + 1]])
+            if crowded and self._welcome():
                 assignment, tally = self.state.assign(rows)
-                _, clipped = survey(assignment.state, limit)
+                far, wild, clipped = survey(assignment.state, limit, wild_limit)
+        if wild and not (crowded and wild >= _CROWD):
+            _, tally = self.state.assign(rows[assignment.costs <= wild_limit])
         self._usual += (clipped / len(rows) - self._usual) * (
-            min(len(rows) / _EARLY_ROWS, 0.5) if limit else 1
+            min(len(rows) / _EARLY_ROWS, 0.5) if self._usual else 1
         )
         return self.state.absorb(assignment, tally)
 
@@ -62,16 +75,10 @@ class KMeansStream:
         state, usual = self.state, self._usual
         if self._early is not None or not usual:
             return False
-        cost = absorb_one(packed, state.centres, state.weights, state.memory)
+        cost = absorb_one(packed, state.centres, state.weights, state.memory, _FAR * usual)
         if cost < 0:
             return False
         self._crowd *= 1 - 1 / _RECENT
-        if cost > _FAR * usual:
-            cost = _FAR * usual
-            self._strangers.append(np.frombuffer(packed))
-            self._crowd += 1
-            if self._crowd >= _CROWD:
-                self._welcome()
         self._usual = usual + (cost - usual) / _EARLY_ROWS
         return True
 
@@ -86,6 +93,7 @@ class KMeansStream:
         if len(early) < self._restart_at:
             return False
         self._restart_at = min(len(early) * 3 // 2 if len(early) < 64 else len(early) * 3, enough)
+        early = _without_wild(early)
         centres = start_centres(early, k, self._rng)
         if len(earlier):
             overlaps = np.zeros((k, k))

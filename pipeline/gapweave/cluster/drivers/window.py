@@ -9,12 +9,50 @@ from typing import Self
 
 import numpy as np
 
-from gapweave._kernels.neighbours import Tree, connect, count_neighbours, lane_masks, largest_parts, relink
+from gapweave._kernels.lanes import WIDTH
+from gapweave._kernels.neighbours import (
+    Tree,
+    bound,
+    connect,
+    count_neighbours,
+    lane_masks,
+    largest_parts,
+    relink,
+)
 from gapweave.cluster.drivers.density import NOISE, build_tree, label_by_cores, squared, tile_ranges
+from gapweave.cluster.drivers.rows import frozen
 from gapweave.panel import Arrays, Floats, Ints, Mask
 from gapweave.threads import thread_map
 
 _ALL = np.iinfo(np.int64).max
+
+
+class _Index:
+    """A window's rows and their tree. Arrivals take spare lanes, and only when those run out is it rebuilt."""
+
+    def __init__(self, rows: Floats) -> None:
+        room = len(rows) // 5
+        self._store = np.concatenate([rows, np.zeros((room, rows.shape[1]))])
+        self._first, self.tree = 0, build_tree(rows, room)
+
+    @property
+    def rows(self) -> Floats:
+        return self._store[self._first : len(self.tree.order)]
+
+    def slid(self, arrivals: Floats, arrival_order: Ints, expired: int) -> "_Index":
+        order, tiles, boxes = self.tree
+        used, kept = len(order), len(self.rows) - expired
+        if used + len(arrivals) > len(self._store):
+            return _Index(np.concatenate([self.rows[expired:], arrivals]))
+        left = np.flatnonzero((order >= 0) & (order < expired))
+        tiles[left // WIDTH, 0, left % WIDTH] = np.nan
+        places = used + np.arange(len(arrivals))
+        tiles[places // WIDTH, :, places % WIDTH] = arrivals[arrival_order]
+        bound(frozen(arrivals), arrival_order, used, boxes)
+        self._store[places] = arrivals
+        self._first += expired
+        self.tree = Tree(np.concatenate([order - expired, arrival_order + kept]), tiles, boxes)
+        return self
 
 
 class DensityWindow:
@@ -23,7 +61,6 @@ class DensityWindow:
 
     def __init__(self, eps: float, min_samples: int, window: int, fields: int) -> None:
         self.eps, self.min_samples, self.window = eps, min_samples, window
-        self.rows: Floats = np.empty((0, fields))
         self.next_id = 0
         self.cluster_ids: Ints = np.empty(0, np.int64)  # of the clusters now in the window
         self._clusters: Ints = np.empty(
@@ -31,7 +68,11 @@ class DensityWindow:
         )  # for each row, its place in `cluster_ids`; -1 unless core
         self._counts: Ints = np.empty(0, np.int64)
         self._links: Ints = np.empty((0, 2), np.int64)
-        self._tree = build_tree(self.rows)
+        self._index = _Index(np.empty((0, fields)))
+
+    @property
+    def rows(self) -> Floats:
+        return self._index.rows
 
     @property
     def core(self) -> Mask:
@@ -53,7 +94,7 @@ class DensityWindow:
 
     def predict(self, rows: Floats) -> Ints:
         """The id of each row's nearest core within `eps`, or -1. The window is unchanged."""
-        return label_by_cores(rows, self._tree, self.core_ids, self.eps)
+        return label_by_cores(rows, self._index.tree, self.core_ids, self.eps)
 
     def slide(self, rows: Floats) -> None:
         """Take in a batch, and drop as many of the oldest rows as no longer fit."""
@@ -66,25 +107,21 @@ class DensityWindow:
     def remeasure(self, rows: Floats, eps: float | None = None) -> None:
         """Give the window's rows new coordinates (more fields, another scale) or a new `eps`, keeping ids."""
         self.eps = self.eps if eps is None else eps
-        self.rows = np.array(rows, dtype=np.float64, order="C")
-        self._tree = build_tree(self.rows)
-        self._counts, _ = self._count(self._tree)
+        self._index = _Index(rows)
+        self._counts, _ = self._count(build_tree(rows))
         self._links = self._links[:0]
         self._recluster(self._clusters, 0, known_apart=False)
 
     def _advance(self, arrivals: Floats, expired: int) -> None:
-        leaving = self.rows[:expired]
-        self.rows = np.concatenate([self.rows[expired:], arrivals])
-        self._tree = build_tree(self.rows)
-        found, change = self._count(build_tree(arrivals))
+        leaving, coming = self.rows[:expired], build_tree(arrivals)
+        self._index = self._index.slid(arrivals, coming.order, expired)
+        found, change = self._count(coming)
         if expired:
             change -= self._count(build_tree(leaving))[1]
-        counts = np.empty(len(self.rows), np.int64)
-        counts[self._tree.order] = change.ravel()[: len(counts)]
-        kept = len(counts) - len(arrivals)
-        counts[:kept] += self._counts[expired:]
-        counts[kept:] = found
-        self._counts = counts
+        changed = np.flatnonzero(change != 0)
+        self._counts = np.concatenate([self._counts[expired:], found])
+        self._counts[self._index.tree.order[changed]] += change.ravel()[changed].astype(np.int64)
+        self._counts[len(self._counts) - len(found) :] = found
         self._recluster(np.concatenate([self._clusters[expired:], np.full(len(arrivals), -1)]), expired)
 
     def _count(self, queries: Tree) -> tuple[Ints, Floats]:
@@ -92,16 +129,16 @@ class DensityWindow:
         found, reach = np.zeros(len(queries.order), np.int64), squared(self.eps)
 
         def work(tiles: tuple[int, int]) -> Floats:
-            received = np.zeros(self._tree.tiles.shape[::2])
-            count_neighbours(queries, *tiles, self._tree, reach, _ALL, found, received)
+            received = np.zeros(self._index.tree.tiles.shape[::2])
+            count_neighbours(queries, *tiles, self._index.tree, reach, _ALL, found, received)
             return received
 
-        received, *others = thread_map(work, tile_ranges(queries, self._tree))
+        received, *others = thread_map(work, tile_ranges(queries, self._index.tree))
         return found, sum(others, received)
 
     def _recluster(self, former: Ints, expired: int, known_apart: bool = True) -> None:
         """`former` is each row's cluster before the slide. `known_apart`: no two of those were neighbours."""
-        tree, reach, places = self._tree, squared(self.eps), np.arange(len(self.rows))
+        tree, reach, places = self._index.tree, squared(self.eps), np.arange(len(self.rows))
         surplus = self._counts - self.min_samples
         former = np.where(surplus >= 0, former, -1)
         roots, links = places.copy(), np.full((len(places), 2), -1)
@@ -147,11 +184,7 @@ class DensityWindow:
     def from_arrays(cls, arrays: Arrays) -> Self:
         min_samples, window, next_id = arrays["sizes"].tolist()
         state = cls(arrays["eps"].item(), min_samples, window, arrays["rows"].shape[1])
-        state.rows, state.cluster_ids, state.next_id = (
-            arrays["rows"].copy(),
-            arrays["cluster_ids"].copy(),
-            next_id,
-        )
+        state.cluster_ids, state.next_id = arrays["cluster_ids"].copy(), next_id
         state._counts, state._clusters = arrays["counts"].copy(), arrays["clusters"].copy()
-        state._tree = build_tree(state.rows)
+        state._index = _Index(arrays["rows"])
         return state
