@@ -52,7 +52,11 @@ def init(
     if out.exists() and any(out.samefile(path) for path in paths):
         raise ConfigError(f"{out} is one of the files to read. Choose another name with --out.")
     out.parent.mkdir(parents=True, exist_ok=True)
-    proposal = propose(paths, out.parent, given.model_copy(update={"name": ""}))
+    try:
+        proposal = propose(paths, out.parent, given.model_copy(update={"name": ""}))
+    except InputError as error:
+        keys = [key for key in ("decimal", "encoding", "separator") if f"`{key}" in str(error)]
+        raise InputError(f"{error} Here that is --{keys[0]}." if keys else error) from None
     proposal.window = window or proposal.window
     # Two configs in one folder must not share a store.
     text = config_text(proposal, "store" if out.name == "gapweave.toml" else f"{out.stem}-store")

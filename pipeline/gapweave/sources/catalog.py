@@ -21,9 +21,9 @@ VOTERS = 100  # the first values of a field, which decide its kind
 _OWN_COLUMNS = {*ROW_COLUMNS, *READING_COLUMNS}
 # What a sensor says in place of a number. It is no sign that the field is text.
 _NO_READING = re.compile(
-    r"\W*|#[a-z/0]+[!?]|[+-]?inf(inity)?|mm?|nil|none|nd|n\.[ad]\.?|no ?data|miss(ing)?|err(or)?\b.*|err\d+|fehler"
-    r"|fail(ed|ure)?|fault|invalid|bad|un(known|available|defined)|ov(er|f)\w*|under\w*|timeout|offline"
-    r"|[<>~] ?[\d.,]+",
+    r"\W*|#[a-z/0]+[!?]|[+-]?inf(inity)?|mm?|nil|none|nd|n\.[ad]\.?|no ?data"
+    r"|miss(ing)?|err(or)?\b.*|err\d+|fehler|fail(ed|ure)?|fault|invalid|bad"
+    r"|un(known|available|defined)|ov(er|f)\w*|under\w*|timeout|offline|[<>~] ?[\d.,]+",
     re.I,
 )
 

@@ -70,7 +70,8 @@ def _source_lines(source: SourceProposal) -> Iterator[str]:
     if settings["columns"]:
         yield "[sources.columns]"
         for name, column in settings["columns"].items():
-            yield f"{_key(name)} = {{ missing = {_value(column['missing'])} }}"
+            keys = ", ".join(f"{key} = {_value(value)}" for key, value in column.items() if value)
+            yield f"{_key(name)} = {{ {keys} }}"
 
 
 def _described(seen: FieldSeen) -> str:

@@ -1,4 +1,4 @@
-"""A file that is one JSON value: an array of records, a SenML pack, or an object that holds either."""
+"""A file that is one JSON value: an array of records, a SenML pack, or an object of records or columns."""
 
 import json
 import re
@@ -9,6 +9,7 @@ from gapweave.errors import InputError
 from gapweave.sources import senml
 from gapweave.sources.cells import Cells
 from gapweave.sources.json_lines import DECODER, Pairs, load_json, parse_json_lines
+from gapweave.sources.layout import TIME_NAME
 from gapweave.sources.limits import MAX_NESTING, TOO_DEEP
 from gapweave.sources.sheet import Sheet, SheetBuilder
 
@@ -67,17 +68,29 @@ def _values(text: str) -> Iterator[Any]:
 def _records(value: Any, time_column: str) -> list[Any]:
     if not isinstance(value, Pairs):
         return value if isinstance(value, list) else [value]
+    shared = [(key, item) for key, item in value if not isinstance(item, list)]
+    parts = (value, *(item for _, item in value if isinstance(item, Pairs)))
     lists = [item for _, item in value if type(item) is list and item and isinstance(item[0], Pairs)]
+    lists = lists or list(filter(None, map(_transposed, parts)))
     if len(lists) != 1 or (time_column in dict(value) and time_column not in dict(lists[0][0])):
         return [value]
     # What the wrapper says, such as the device, holds for each record that does not say otherwise.
-    shared = [(key, item) for key, item in value if not isinstance(item, list)]
     return [
         Pairs([*item, *(pair for pair in shared if pair[0] not in dict(item))])
         if isinstance(item, Pairs)
         else item
         for item in lists[0]
     ]
+
+
+def _transposed(value: Pairs) -> list[Pairs]:
+    """The records of an object that has a list for each column, one of them the time."""
+    columns = [
+        (key, item) for key, item in value if type(item) is list and item and not isinstance(item[0], list)
+    ]
+    if len({len(item) for _, item in columns}) != 1 or not any(TIME_NAME.search(key) for key, _ in columns):
+        return []
+    return [Pairs((key, item[row]) for key, item in columns) for row in range(len(columns[0][1]))]
 
 
 def _written(value: Any, depth: int) -> str:

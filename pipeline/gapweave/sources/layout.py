@@ -190,7 +190,8 @@ def _aligned_names(names: list[str], header: str, data: list[list[str]]) -> tupl
     if not any(names):
         return [""] * len(words), words
     wide = split_widely(header.removeprefix("# ") if row and _is_time(row[0]) else header)
-    if names[0] == "#" and (len(names) > len(row) or _is_time(row[0])):  # a comment sign, not a row's number
+    # A comment sign, as opposed to the heading of the rows' numbers.
+    if len(names) > 1 and names[0] == "#" and (len(names) > len(row) or _is_time(row[0])):
         names = names[1:]
     if len(wide) >= max(len(words), 2):  # so single spaces are inside names
         names = wide

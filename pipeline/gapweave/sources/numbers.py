@@ -53,8 +53,13 @@ def _mark_of(column: Column, commas_likely: bool) -> Decimal:
     return "."
 
 
-def read_numbers(column: Column, decimal: Decimal, markers: Collection[float | str]) -> Column:
-    """The column with its `numbers`, and without its gaps."""
+def read_numbers(
+    column: Column, decimal: Decimal, markers: Collection[float | str], unit: str | None = None
+) -> Column:
+    """The column with its `numbers`, and without its gaps. A number may be followed by its `unit`."""
+    if unit and column.cells is not None and np.isnan(column.cells.decimals()).any():
+        bare = pc.replace_substring_regex(column.text(), rf"(\d)[\s\pZ]*{re.escape(unit)}$", r"\1")
+        column = replace(column, cells=Cells.of(bare))
     numbers, gaps = column.numbers, None
     if column.cells is not None:
         numbers = column.cells.decimals("," if decimal == "," else ".")

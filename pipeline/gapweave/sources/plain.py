@@ -42,7 +42,7 @@ def read_table(
         }
         for name, column in columns.items():
             if name not in labels:
-                column = read_numbers(column, sheet.decimal, given.missing)
+                column = read_numbers(column, sheet.decimal, given.missing, survey.units.get(name))
             if name in labels or (len(column.rows) and vote([column]) != "number"):
                 arrays[name] = _labels(column, size)
             else:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gapweave.config.base import parse_duration
-from gapweave.config.sources import SourceConfig
+from gapweave.config.sources import ColumnConfig, SourceConfig
 from gapweave.errors import InputError
 from gapweave.panel import Floats, Ints
 from gapweave.sources.catalog import vote
@@ -38,6 +38,7 @@ _DIRECTION = re.compile(
 class FieldSeen:
     kind: str | None
     unit: str | None = None
+    unit_in_cells: str | None = None
     low: float = np.inf
     high: float = -np.inf
     markers: set[float | str] = field(default_factory=set)
@@ -108,17 +109,19 @@ def _look_at(path: Path, given: SourceConfig) -> FileSeen:
     if survey.time is None:
         names = ", ".join(repr(name[:40]) for name in list(survey.columns)[:30])
         raise InputError(
-            f"no column holds a time that is plain to see. Name it with --time; there are {names}."
+            "no column holds a time in a known form. Give the column with --time and, if need be, its form "
+            f"with --time-format. There are {names}."
         )
     # Shaped as a run would, but for the time, which is known and may be in doubt.
     keys = {key: survey.settings.get(key) for key in ("entity", "metric", "value")}
     ignore = [*survey.settings["ignore"], *(set(survey.columns) - set(survey.fields))]
-    shaped = shape(survey.sheet, SourceConfig(time="\0", ignore=ignore, **keys))
+    units = {name: ColumnConfig(unit=unit) for name, unit in survey.units.items()}
+    shaped = shape(survey.sheet, SourceConfig(time="\0", ignore=ignore, columns=units, **keys))
     fields: dict[str, FieldSeen] = {}
     constants, series = {}, (np.empty(0, np.int64), np.empty(0))
     for column in by_name(shaped.sheet).values():
         assert column.numbers is not None
-        seen = FieldSeen(vote([column]), column.heading.unit)
+        seen = FieldSeen(vote([column]), column.heading.unit, survey.units.get(column.name))
         if seen.kind != "text":
             seen.markers, seen.readings = markers_in(column)
             numbers = [marker for marker in seen.markers if not isinstance(marker, str)]
@@ -193,7 +196,8 @@ def _source(files: list[FileSeen], folder: Path, given: SourceConfig) -> SourceP
     everywhere = set().union(*(seen.markers for seen in fields.values())) - readings
     settings["missing"] = sorted(everywhere, key=str)
     own = {name: sorted(seen.markers - seen.readings - everywhere, key=str) for name, seen in fields.items()}
-    settings["columns"] = {name: {"missing": markers} for name, markers in own.items() if markers}
+    declared = {name: {"unit": seen.unit_in_cells, "missing": own[name]} for name, seen in fields.items()}
+    settings["columns"] = {name: keys for name, keys in declared.items() if any(keys.values())}
     return SourceProposal(settings, fields, time)
 
 

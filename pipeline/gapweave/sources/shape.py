@@ -83,9 +83,8 @@ def shape(sheet: Sheet, source: SourceConfig) -> Shaped:
     for column in columns:
         if not _is_ignored(column.name, source):
             own = source.columns.get(column.name)
-            fields.append(
-                read_numbers(column, sheet.decimal, [*source.missing, *(own.missing if own else ())])
-            )
+            markers = [*source.missing, *(own.missing if own else ())]
+            fields.append(read_numbers(column, sheet.decimal, markers, own.unit if own else None))
     return Shaped(replace(sheet, columns=fields, faults=faults), stamps, entity, entities)
 
 

@@ -13,7 +13,7 @@ from gapweave.config.sources import SourceConfig
 from gapweave.errors import InputError
 from gapweave.panel import Ints
 from gapweave.sources import formats
-from gapweave.sources.catalog import says_no_reading, vote
+from gapweave.sources.catalog import VOTERS, says_no_reading, vote
 from gapweave.sources.formats import HEAD_BYTES, Reader
 from gapweave.sources.markers import find_markers
 from gapweave.sources.numbers import read_numbers
@@ -23,7 +23,7 @@ from gapweave.sources.time_columns import find_time
 
 _ENTITY = re.compile(
     r"(entity|station|site|device|dev|machine|asset|buoy|node|logger|mote|meter|turbine|vehicle|host|location"
-    r"|room|sensor|messstelle|standort|gerät)[.-]?(id|name|code|no|eui)?|id|bn|serial(number)?|mac|deveui"
+    r"|room|sensor|messstelle|standort|gerät)s?[.-]?(id|name|code|no|eui)?|id|bn|serial(number)?|mac|deveui"
 )
 _METRIC = re.compile(
     r"(metric|variable|param(eter)?|measure(ment)?|quantity|field|channel|tag|signal|sensor)(name|type)?"
@@ -33,6 +33,7 @@ _VALUE = re.compile(r"value|val|reading|result|wert|messwert")
 _COUNTER = re.compile(
     r"#|no\.?|nr\.?|n|id|idx|index|row|record|rec|recno|seq(uence)?|sample|scan|entryid|unnamed.*"
 )
+_WITH_UNIT = re.compile(r"[+-]?\d[\d.,]*(\s?[%°][A-Z]{0,2}|\s[^\W\d][\w/³²]{0,7})")
 _RECURRING = 3  # times that a value must come to be proposed as a marker on that ground
 
 
@@ -66,6 +67,13 @@ def _is_padding(column: Column) -> bool:
     return not len(column.rows) and re.fullmatch(r"column\d+", column.name) is not None
 
 
+def _unit_in_cells(column: Column) -> str | None:
+    """The unit that most cells have after their number, as in 45% or 21.5 °C."""
+    cells = column[:VOTERS].text().to_pylist() if column.cells is not None else []
+    units = Counter(found[1].strip() for found in map(_WITH_UNIT.fullmatch, cells) if found)
+    return next((unit for unit, count in units.items() if 2 * count > len(cells)), None)
+
+
 class Survey:
     """`settings` are the keys of a source that would read the file, given that `source` is settled."""
 
@@ -87,7 +95,11 @@ class Survey:
         if layout and layout.nameless_first:
             others.pop("column1", None)
         others = {name: column for name, column in others.items() if not _is_padding(column)}
-        self.fields = {name: read_numbers(column, self.sheet.decimal, ()) for name, column in others.items()}
+        self.units = {name: unit for name, column in others.items() if (unit := _unit_in_cells(column))}
+        self.fields = {
+            name: read_numbers(column, self.sheet.decimal, (), self.units.get(name))
+            for name, column in others.items()
+        }
         self.kinds = {name: vote([column]) for name, column in self.fields.items()}
         self.settings |= self._long_layout()
         self.entity_columns = source.entity_columns or self._entity()
@@ -110,7 +122,11 @@ class Survey:
         return codes
 
     def _long_layout(self) -> dict[str, str]:
-        values = [name for name in self.fields if _VALUE.fullmatch(loose(name))]
+        if {"entity_id", "state"} <= self.fields.keys():  # Home Assistant's history
+            return {"metric": "entity_id", "value": "state"}
+        values = [
+            name for name, column in self.fields.items() if _VALUE.fullmatch(loose(name)) and len(column.rows)
+        ]
         metrics = [
             name for name in self._filled() if _METRIC.fullmatch(loose(name)) and self.kinds[name] == "text"
         ]

@@ -14,7 +14,7 @@ from gapweave.panel import Ints, Mask
 from gapweave.sources.layout import TIME_NAME
 from gapweave.sources.sheet import Column, loose
 from gapweave.sources.time_patterns import NEVER
-from gapweave.sources.times import read_stamps
+from gapweave.sources.times import read_stamps, spliced
 from gapweave.sources.timing import order_proofs, proven_order
 
 _PARTS = (
@@ -26,8 +26,9 @@ _PARTS = (
     "ss|sec(ond)?|sekunde",
 )
 _DAY_OF_YEAR = re.compile("doy|jday|julian(day)?|dayofyear|yday")
-_CLOCK = r"(?i)^\d\d?[:.]\d\d([:.]\d\d([.,]\d+)?)? ?([AP]M)?$"
+_CLOCK = r"(?i)^\d\d?[:.]\d\d([:.]\d\d([.,]\d+)?)?  ?([AP]M?)?$"
 _NUMBER = r"^[+-]?\d*[.,]?\d+([eE][+-]?\d+)?$"
+_ELAPSED = re.compile(r"(?:elapsed)?time\W*(?:(ms|us|ns)|s|sec|seconds)\W*")
 _HOUR = re.compile("hh?|hr|hour|stunde|time|hora|heure")
 _ZONE = re.compile(r"(?:GMT|UTC) ?([+-]\d\d?(?::?\d\d)?)")
 _DAY = 86_400_000_000
@@ -65,7 +66,11 @@ def find_time(
             # A bare number is a time only by its name, or as a recent epoch that varies.
 
             fits = not is_number or source.time or (recent and (named or np.ptp(known) > 0))
-            fits = fits or loose(names[0]) in ("time", "timestamp", "ts", "date", "datetime", "epoch")
+            fits = (
+                fits
+                or time_format
+                or loose(names[0]) in ("time", "timestamp", "ts", "date", "datetime", "epoch")
+            )
             fits = fits or (names == ["t"] and bool(np.all(np.diff(known) >= 0)))
             if fits and 2 * len(known) >= len(tried.micros):
                 with_clock = bool((known % _DAY).any())
@@ -111,13 +116,26 @@ def _candidates(
             yield date + (clock or clocks[:1]), None if start == "%Y" else f"%y %m %d{ending}"
         elif day := next((name for name in columns if _DAY_OF_YEAR.fullmatch(loose(name))), None):
             yield [year, day, *clock], f"{start} %j{ending}"
+    yield from _nameless_parts(columns)
     hours = clock or [name for name in columns if _HOUR.fullmatch(loose(name))][:1]
     for name, column in columns.items():
-        yield [name], None
+        elapsed = _ELAPSED.fullmatch(loose(name))
+        yield [name], (elapsed[1] or "s") if elapsed and _share(column, _NUMBER) > 0.8 else None
         if _share(column, r"^\w{1,4}[-/. ]\w{1,9}[-/., ]+\d{1,4}( 00:00:00)?$|^(19|20)\d{6}$") > 0.8:
             later = [other for other in clocks if list(columns).index(other) > list(columns).index(name)]
             if ending_columns := (later or clocks)[:1] or [other for other in hours if other != name]:
                 yield [name, *ending_columns], None
+
+
+def _nameless_parts(columns: Mapping[str, Column]) -> Iterator[tuple[list[str], None]]:
+    """With no header: a year and as few of the next columns as it takes to tell the rows apart."""
+    if "column1" in columns and _share(columns["column1"], r"^(19|20)\d\d$") > 0.8:
+        for count in range(3, min(len(columns), 7)):
+            names = list(columns)[:count]
+            times = spliced([columns[name] for name in names], " ").text()
+            if len(times.unique()) > 0.9 * len(times):
+                yield names, None
+                return
 
 
 def _share(column: Column, pattern: str, rows: Mask | None = None) -> float:
@@ -169,7 +187,7 @@ def _format_like(example: str, order: str) -> str | None:
     numbers = re.findall(r"\d+", example)
     if len(numbers) < 3 or len(numbers) > 7:
         return None
-    half = re.search(r"(?i)[ap]\.?m\.?", example)
+    half = re.search(r"(?i)[ap](\.?m\.?)?$", example)
     year, hour = "%Y" if len(numbers[2]) == 4 else "%y", "%I" if half else "%H"
     directives = iter([*(("%d", "%m") if order == "day" else ("%m", "%d")), year, hour, "%M", "%S", "%f"])
     return re.sub(r"\d+", lambda _: next(directives), example.replace(half[0], "%p") if half else example)

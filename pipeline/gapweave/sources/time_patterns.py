@@ -26,7 +26,7 @@ _MONTHS = [
     "december",
 ]
 _ZONE = r"Z|UTC?|GMT|(?:UTC|GMT)?[+-]\d\d?(?::?\d\d)?"
-_HALF = r"[AP]\.?M\.?"
+_HALF = r"[AP](?:\.?M\.?)?"
 _DIRECTIVES = {
     **{letter: rf"(?P<{letter}>\d\d?)" for letter in "mdHMS"},
     "Y": r"(?P<Y>\d{4})",

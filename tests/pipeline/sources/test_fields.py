@@ -131,6 +131,11 @@ def test_a_conversion_that_cannot_be_made_is_a_config_error(feed, given, wanted)
         feed(columns={"v": {"unit": given}}, fields={"v": {"unit": wanted}}).push([])
 
 
+def test_a_declared_unit_may_follow_the_number_and_no_other_may(feed):
+    taken = feed(columns={"v": {"unit": "°C"}}).push(series(["21.5 °C", "22°C", 23, "70 °F"]))
+    assert (taken.values("v"), len(taken.rejects)) == ([21.5, 22, 23, None], 1)
+
+
 def test_frames_give_what_dicts_give(feed):
     times = [datetime(2024, 5, 1, hour, tzinfo=UTC) for hour in range(3)]
     columns = {

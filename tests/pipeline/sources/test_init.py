@@ -43,6 +43,13 @@ def hourly(header, row, hours=range(6)):
             {"time": "column1", "names": ["column1", "column2", "column3"]},
         ),
         (hourly("time,entity,T", "2024-05-01 0{hour}:00,e001,1"), {"entity": "entity"}),
+        (hourly("", "2024 05 01 0{hour} 15 20"), {"time": ["column1", "column2", "column3", "column4"]}),
+        (hourly("Date,Time,T", "5/13/24,{next}:00 p,1"), {"time_format": "%m/%d/%y %I:%M %p"}),
+        (hourly("time,rh", "2024-05-01 0{hour}:00,4{hour}%"), {"columns": {"rh": {"unit": "%"}}}),
+        (
+            hourly("entity_id,state,last_changed", "sensor.t,1,2024-05-01T0{hour}:00Z"),
+            {"metric": "entity_id"},
+        ),
         (hourly("time,wd,T", "2024-05-01 0{hour}:00,NW,1"), {"entity_name": "a"}),
         (hourly("time,who,T", "2024-05-01 0{hour}:00,x,1\n2024-05-01 0{hour}:00,y,2"), {"entity": "who"}),
         (hourly("time,id,T", "2024-05-01 0{hour}:00,1,1\n2024-05-01 0{hour}:00,2,2"), {"entity": "id"}),

@@ -145,6 +145,11 @@ def test_json_in_each_of_its_shapes(read, name, content):
     assert {entity for entity, _, _ in taken.rows} == {"é"}
 
 
+def test_json_with_a_list_for_each_column(read):
+    taken = read('{"id": "a", "hourly": {"time": [60, 120], "t": [1.5, null]}}', "a.json", entity="id")
+    assert taken.rows == [("a", "1970-01-01T00:01:00", {"t": 1.5}), ("a", "1970-01-01T00:02:00", {})]
+
+
 @pytest.mark.parametrize("name", ["a.parquet", "a.arrow", "a.arrows"])
 def test_typed_files_read_as_json_does(read, name):
     table, sink = pa.Table.from_pylist(ITEMS), pa.BufferOutputStream()
