@@ -106,7 +106,7 @@ def readings(pattern, window):
 
 
 def real():
-    """Real data has no truth for faults. So count the alarms at many moments, then plant faults and look again."""
+    """Real data has no truth for faults: count the alarms at many moments, then plant faults."""
     sets = {
         "Beijing": readings("beijing/*.csv", "1h"),
         "Air quality": readings("air_quality/*.csv", "1h"),

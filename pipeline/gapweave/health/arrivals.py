@@ -43,15 +43,17 @@ def silent(recent: Recent, field: int) -> Iterator[Finding]:
         if EARLIEST < last < recent.start:
             since = last + recent.step
             if not (recent.end - since) / recent.step < max(_LATE_BY * interval, _SHORTEST_SILENCE):
-                yield Finding(entity, field, SILENT, since, f"No reading for {roughly(recent.end - since)}.")
+                yield Finding(
+                    int(entity), field, SILENT, since, f"No reading for {roughly(recent.end - since)}."
+                )
         elif recent.filled[field, entity] and recent.windows >= _SHORTEST_SILENCE and last < recent.end:
             detail = f"No reading for more than {roughly(recent.end - recent.start)}."
-            yield Finding(entity, field, SILENT, recent.start, detail)
+            yield Finding(int(entity), field, SILENT, recent.start, detail)
 
 
 def _intervals(seen: Mask) -> Ints:
     series, window = np.nonzero(seen)
-    return np.diff(window)[np.diff(series) == 0]
+    return np.asarray(np.diff(window)[np.diff(series) == 0])
 
 
 def _patience(intervals: Ints, series: int) -> float:
@@ -80,7 +82,7 @@ def dropping(recent: Recent, field: int) -> Iterator[Finding]:
             )
             if after < _KEPT * before:
                 detail = f"Readings in {percent(after)} of windows, down from {percent(before)}."
-                yield Finding(entity, field, DROPPING, recent.time(windows[change] + 1), detail)
+                yield Finding(int(entity), field, DROPPING, recent.time(windows[change] + 1), detail)
 
 
 def _slowdown(intervals: Ints) -> int:

@@ -30,7 +30,7 @@ _SCHEMA = pa.schema(
 def outliers(
     store: Store | str | Path, *, entities: Names = None, start: Moment = None, end: Moment = None
 ) -> pa.Table:
-    """A row for each outlier: `entity`, `time`, `cluster`, and the `fields` that made it one with their `values`.
+    """Each outlier's `entity`, `time` and `cluster`, the `fields` that made it one, and their `values`.
 
     The worst field comes first. Rows are sorted by entity and time, and the filters are those of `read`.
     """

@@ -53,8 +53,7 @@ class Recent:
 
     def known(self) -> Mask:
         """Fields x entities: the series that have ever been observed."""
-        seen: Mask = ~np.isnan(self.values).all(axis=2)
-        return seen | self.filled | (self.past.last > EARLIEST)
+        return np.asarray(~np.isnan(self.values).all(axis=2) | self.filled | (self.past.last > EARLIEST))
 
 
 def opened(store: Store | str | Path) -> Store:
@@ -104,9 +103,13 @@ def normalised(table: pa.Table) -> pa.Table:
     return table
 
 
-def usual_step(times: Ints) -> int:
-    steps, counts = np.unique(np.diff(np.unique(times)), return_counts=True)
-    return int(steps[counts.argmax()]) if len(steps) else 1
+def window_of(table: pa.Table) -> int:
+    """The usual time between an entity's rows."""
+    entity, time = codes_of(table["entity"])[0], micros(table["time"])
+    order = np.lexsort((time, entity))
+    steps = np.diff(time[order])
+    steps = steps[(steps > 0) & (np.diff(entity[order]) == 0)]
+    return int(np.quantile(steps, 0.5, method="lower")) if len(steps) else SECOND
 
 
 def from_table(table: pa.Table) -> Recent:
@@ -115,7 +118,7 @@ def from_table(table: pa.Table) -> Recent:
     if not len(table):
         return _gather([], fields, 0, 1, 0, {})
     times = micros(table["time"])
-    step = usual_step(times)
+    step = window_of(table)
     span = _span(len(table["entity"].unique()) * len(fields))
     last = _last_time(times, step)
     windows = min(span, (last - int(times.min())) // step + 1)

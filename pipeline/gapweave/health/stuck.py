@@ -94,7 +94,7 @@ def stuck(recent: Recent, field: int) -> Iterator[Finding]:
             continue
         since = recent.time(windows[-count])
         run = f"{counted(count, 'reading')} in a row ({roughly(recent.end - since)})"
-        yield Finding(entity, field, STUCK, since, f"Has read {amount(value)} for {run}; {habit}.")
+        yield Finding(int(entity), field, STUCK, since, f"Has read {amount(value)} for {run}; {habit}.")
 
 
 def _has_varied(earlier: _Runs, value: float, level: float) -> bool:

@@ -15,7 +15,7 @@ from gapweave.regimes.model import RegimeModel
 from gapweave.regimes.scaling import owners
 from gapweave.report.clusters import Key
 from gapweave.report.series import draw_series
-from gapweave.report.style import FILL, INK, MUTED, days, label, name_ticks
+from gapweave.report.style import FILL, INK, MUTED, days, drawable, labels, margin, name_ticks
 from gapweave.report.svg import HALF, WIDE, canvas
 
 MOST_PROFILES = 12  # regimes, and fields
@@ -30,13 +30,16 @@ class Excerpt(NamedTuple):
     since: int | None = None  # when its fault began
 
 
-def with_unit(field: str, units: Mapping[str, str | None], width: int = 26) -> str:
-    return f"{label(field, width)} ({label(unit, 12)})" if (unit := units.get(field)) else label(field, width)
+def titles(fields: Sequence[Field], units: Mapping[str, str | None], width: int) -> list[str]:
+    """Each field's name and unit, in about `width` letters."""
+    shown = [f" ({labels([unit], 10)[0]})" if (unit := units.get(field.name)) else "" for field in fields]
+    names = labels([field.name for field in fields], width - max(map(len, shown), default=0) // 2)
+    return [name + unit for name, unit in zip(names, shown, strict=True)]
 
 
 def _grid(count: int, columns: int, height: float, between: float, left: float, apart: float) -> Figure:
     rows = -(-count // columns)
-    figure = canvas(WIDE, rows * height + (rows - 1) * between, left=left, top=0.3)
+    figure = canvas(WIDE, rows * height + (rows - 1) * between, left=left, top=0.4)
     figure.subplots_adjust(hspace=between / height, wspace=apart)
     for place in range(count):
         figure.add_subplot(rows, columns, place + 1)
@@ -46,18 +49,21 @@ def _grid(count: int, columns: int, height: float, between: float, left: float, 
 def profiles(
     model: RegimeModel, sample: pa.Table, keys: Mapping[int, Key], units: Mapping[str, str | None]
 ) -> Figure:
-    """For the fields that tell regimes apart best: each regime's centre, and the range of most of its readings."""
+    """Each regime's centre and usual range, in the fields that tell regimes apart best."""
     largest = np.sort(np.argsort(-model.shares, kind="stable")[: min(model.k, MOST_PROFILES)])
     apart = np.bincount(owners(model.fields), model.centre_features[largest].var(axis=0))
     telling = np.argsort(-apart, kind="stable")[:MOST_PROFILES]
     ids, centres = model.ids[largest].tolist(), model.centres[largest]
-    values, labels = observed_values(sample, model.fields), micros(sample["cluster"])
-    figure = _grid(len(telling), min(4, max(len(telling), 2)), max(0.19 * len(ids), 0.35), 0.62, 1.5, 0.16)
+    values, regimes = drawable(observed_values(sample, model.fields)), micros(sample["cluster"])
+    names, headings = [keys[regime].name for regime in ids], titles(model.fields, units, 22)
+    figure = _grid(
+        len(telling), min(4, max(len(telling), 2)), max(0.19 * len(ids), 0.35), 0.62, margin(names), 0.16
+    )
     colours = [keys[regime].colour for regime in ids]
     for place, (axes, column) in enumerate(zip(figure.axes, telling, strict=True)):
         field = model.fields[column]
         for line, regime in enumerate(ids):
-            own = values[(labels == regime) & ~np.isnan(values[:, column]), column]
+            own = values[(regimes == regime) & ~np.isnan(values[:, column]), column]
             if len(own) and not field.circular:
                 axes.plot(
                     np.quantile(own, [0.1, 0.9]),
@@ -75,9 +81,9 @@ def profiles(
             linewidths=0.9,
             zorder=3,
         )
-        axes.set(title=with_unit(field.name, units, 18), ylim=(len(ids) - 0.4, -0.6))
-        names = [keys[regime].name for regime in ids] if place % 4 == 0 else []
-        name_ticks(axes.yaxis, range(len(names)), names, color=INK)
+        axes.set(title=headings[column], ylim=(len(ids) - 0.4, -0.6))
+        beside = names if place % 4 == 0 else []
+        name_ticks(axes.yaxis, range(len(beside)), beside, color=INK)
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.margins(x=0.08)
         axes.grid(axis="x")
@@ -86,7 +92,7 @@ def profiles(
 
 
 def excerpts(shown: Sequence[Excerpt], step: int) -> Figure:
-    figure = _grid(len(shown), min(len(shown), 2), 1.45, 0.75, 0.6, 0.13)
+    figure = _grid(len(shown), min(len(shown), 2), 1.45, 0.85, 0.65, 0.15)
     for axes, excerpt in zip(figure.axes, shown, strict=True):
         draw_series(axes, excerpt.rows, excerpt.field, step)
         axes.set_title(excerpt.title)
@@ -116,7 +122,13 @@ def energy_curve(trace: Floats) -> Figure:
 
 def backtest_errors(scores: Sequence[Mapping[str, Any]]) -> Figure:
     """Each field's errors as multiples of straight-line interpolation's."""
-    figure = canvas(HALF, max(0.3 * len(scores), 0.8), left=1.4, top=0.3, bottom=0.5)
+    figure = canvas(
+        HALF,
+        max(0.3 * len(scores), 0.8),
+        left=margin([score["field"] for score in scores]),
+        top=0.3,
+        bottom=0.5,
+    )
     axes, lines = figure.subplots(), np.arange(len(scores))
     ours, carried = (
         np.array(
@@ -139,7 +151,7 @@ def backtest_errors(scores: Sequence[Mapping[str, Any]]) -> Figure:
 
 
 def ranking(counts: Mapping[str, int], what: str) -> Figure:
-    figure = canvas(HALF, max(0.26 * len(counts), 0.4), left=1.5, right=0.5, bottom=0.3)
+    figure = canvas(HALF, max(0.26 * len(counts), 0.4), left=margin(list(counts)), right=0.5, bottom=0.3)
     axes, lines = figure.subplots(), np.arange(len(counts))
     axes.bar_label(axes.barh(lines, list(counts.values()), 0.6, color=MUTED), fmt="{:,.0f}", padding=3)
     name_ticks(axes.yaxis, lines, list(counts), color=INK)

@@ -56,8 +56,11 @@ def draw_silhouette(axes: Axes, rows: Floats, labels: Ints, keys: Mapping[int, K
     axes.axvline(mean, color=INK, linestyle="--", linewidth=1.1)
     above = axes.get_xaxis_transform()
     axes.text(mean, 1.01, f"mean {mean:.2f}", transform=above, ha="center", va="bottom")
-    roomy = np.flatnonzero(np.diff(middles, prepend=-np.inf) > top / 40) if len(clusters) <= 40 else []
-    name_ticks(axes.yaxis, [middles[at] for at in roomy], [keys[clusters[at]].name for at in roomy])
+    named = {middles[0]: keys[clusters[0]].name}
+    for middle, cluster in zip(middles, clusters, strict=True):
+        if middle - max(named) > top / 26:  # or the names would overlap
+            named[middle] = keys[cluster].name
+    name_ticks(axes.yaxis, list(named), list(named.values()))
     axes.set(xlim=(min(values.min(), 0) - 0.05, 1), ylim=(top, -space), xlabel="silhouette")
     return mean
 

@@ -13,8 +13,8 @@ from gapweave.fill.backtest import backtest
 from gapweave.health.finding import CONDITIONS
 from gapweave.health.recent import Recent
 from gapweave.health.wording import moment
-from gapweave.report.charts import Excerpt, with_unit
-from gapweave.report.style import label
+from gapweave.report.charts import Excerpt, titles
+from gapweave.report.style import labels
 from gapweave.store import Store
 from gapweave.store.fused import read
 
@@ -87,7 +87,8 @@ def _excerpt(
 ) -> Excerpt:
     name = recent.fields[field].name
     rows = read(store, entities=entity, start=start, end=end, fields=name)
-    return Excerpt(f"{label(entity)} · {with_unit(name, units, 22)}", recent.fields[field], rows)
+    place = labels(recent.entities, 22)[recent.entities.index(entity)]
+    return Excerpt(f"{place} · {titles(recent.fields, units, 24)[field]}", recent.fields[field], rows)
 
 
 def recent_backtest(store: Store, recent: Recent) -> tuple[pa.Table, list[dict[str, Any]]]:
@@ -104,4 +105,8 @@ def recent_backtest(store: Store, recent: Recent) -> tuple[pa.Table, list[dict[s
         scores = backtest(rows, time="time", entity="entity", fields=rules).to_pylist()
     except InputError:
         return rows, []
-    return rows, [score for score in scores if score["cells"]]
+    return rows, [
+        score
+        for score in scores
+        if score["cells"] and np.isfinite(score["error"] + score["linear_error"] + score["last_value_error"])
+    ]

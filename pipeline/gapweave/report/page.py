@@ -14,7 +14,7 @@ from markupsafe import Markup
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from gapweave.config import Config, load_config
+from gapweave.config import Config, load_config, parse_config
 from gapweave.config.base import SECOND
 from gapweave.errors import InputError
 from gapweave.health import wording
@@ -25,7 +25,7 @@ from gapweave.progress import Progress, no_progress
 from gapweave.regimes.describe import describe_event, describe_regimes
 from gapweave.regimes.model import RegimeModel
 from gapweave.report import charts, clusters, examples, timelines
-from gapweave.report.style import FILL, GAP_SHADES, INK, MUTED, RULE
+from gapweave.report.style import FILL, GAP_SHADES, INK, MUTED, RULE, margin
 from gapweave.report.summary import error_ratio, summary
 from gapweave.report.survey import Survey, survey_of
 from gapweave.report.svg import HALF, canvas, inline, page_style
@@ -38,14 +38,17 @@ _MOST_BARS = 10
 _FILTERS = ("amount", "clock", "counted", "health_in_words", "listed", "moment", "percent", "roughly")
 
 
-def write_report(config: Config | str | Path, path: str | Path, *, progress: Progress = no_progress) -> Path:
+def write_report(
+    config: Config | str | Path | Mapping[str, Any], path: str | Path, *, progress: Progress = no_progress
+) -> Path:
     """Write the report on a config's store. An earlier file of that name stays until the new one is whole."""
     path = Path(path)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"Cannot write the report to {path}: the name should end in .html.")
     if not path.parent.is_dir():
         raise InputError(f"Cannot write the report to {path}: there is no folder {path.parent}.")
-    config = config if isinstance(config, Config) else load_config(config)
+    if not isinstance(config, Config):
+        config = parse_config(config) if isinstance(config, Mapping) else load_config(config)
     with page_style():
         content = _content(config, Store(config.store_location).require(), progress)
         content["charts"] = {name: inline(figure) for name, figure in content.pop("figures").items()}
@@ -91,6 +94,7 @@ def _content(config: Config, store: Store, progress: Progress) -> dict[str, Any]
         "units": units,
         "regimes": regimes,
         "changes": changes,
+        "most_profiles": charts.MOST_PROFILES,
         "figures": {},
         "scores": [],
         "blamed": {},
@@ -134,7 +138,9 @@ def _add_regimes(content: dict[str, Any], survey: Survey, model: RegimeModel | N
     rows, labels = clusters.as_clustered(survey.sample, model)
     content["sampled"] = len(rows)
     if len(np.unique(labels)) > 1:
-        figure = figures["silhouette"] = canvas(HALF, 3, left=1.4, top=0.3, bottom=0.65)
+        figure = figures["silhouette"] = canvas(
+            HALF, 3, left=margin([key.name for key in keys.values()]), top=0.3, bottom=0.65
+        )
         content["silhouette"] = clusters.draw_silhouette(figure.subplots(), rows, labels, keys)
     if len(rows) > 1:
         figure = figures["dendrogram"] = canvas(HALF, 3, left=0.7, top=0.3, bottom=0.65)

@@ -11,15 +11,16 @@ from gapweave.arrow import EARLIEST, LATEST, among, micros
 from gapweave.errors import InputError
 from gapweave.frames import is_frame, to_arrow
 from gapweave.health.outliers import regime_model
-from gapweave.health.recent import normalised, numeric_fields, opened, usual_step
+from gapweave.health.recent import normalised, numeric_fields, opened, window_of
 from gapweave.health.wording import listed
 from gapweave.panel import Field, Floats, Ints
 from gapweave.report.clusters import Key, as_clustered, draw_dendrogram, draw_silhouette, regime_keys
 from gapweave.report.series import draw_series
-from gapweave.report.style import label, regime_colours
+from gapweave.report.style import regime_colours
 from gapweave.report.survey import survey_of
 from gapweave.store import Store
 from gapweave.store.fused import Moment, micros_of, read
+from gapweave.text import one_line
 
 _MOST_ROWS = 10_000  # a silhouette's time grows with the square of the rows
 
@@ -53,7 +54,8 @@ def plot_dendrogram(data: Any, labels: Any = None, *, linkage: str = "ward", ax:
     """
     from gapweave.cluster.agglomerative import Agglomerative
 
-    numbers, keys, leaf_of = None, {}, None
+    keys: dict[int, Key] = {}
+    numbers = leaf_of = None
     if _is_store(data):
         data, numbers, keys = _sample_of(data)
     if _is_linkage(data):
@@ -84,7 +86,7 @@ def plot_series(
 ) -> Axes:
     """One field of one entity, with fills and their 90% intervals set apart from measurements.
 
-    `data` is a store, or a frame from `read` or `impute` with the columns `time` and, if it has several, `entity`.
+    `data` is a store, or a frame from `read` or `impute` whose keys are called `time` and `entity`.
     """
     if _is_store(data):
         store = opened(data)
@@ -103,7 +105,7 @@ def plot_series(
         if entity is not None:
             wanted &= among(rows["entity"], frozenset([str(entity)]))
         rows = rows.filter(wanted).sort_by("time")
-        rule, step = Field(field), usual_step(time[wanted])
+        rule, step = Field(field), window_of(rows)
     else:
         raise InputError(f"plot_series needs a store or a frame, and got {type(data).__name__}.")
     names = rows["entity"].unique().to_pylist()
@@ -114,9 +116,7 @@ def plot_series(
     ax = ax or _new_axes(10, 3.2)
     marks = draw_series(ax, rows, rule, step)
     ax.legend(handles=marks, loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderpad=0)
-    ax.set_title(
-        " · ".join(label(name, 30) for name in (names[0], field) if name), loc="left", parse_math=False
-    )
+    ax.set_title(one_line(" · ".join(filter(None, (names[0], field)))), loc="left", parse_math=False)
     return ax
 
 

@@ -9,7 +9,7 @@ from gapweave.arrow import among, micros
 from gapweave.columns import HIGH, LOW, STATE
 from gapweave.health.recent import IMPUTED_ONLY, OBSERVED_ONLY
 from gapweave.panel import Field, Floats
-from gapweave.report.style import FILL, INK, days, time_axis
+from gapweave.report.style import FILL, INK, days, drawable, time_axis
 
 _VECTOR_POINTS = 400  # more are drawn as pixels
 
@@ -25,7 +25,7 @@ def draw_series(axes: Axes, rows: pa.Table, field: Field, step: int) -> list[Art
 
     def cells(suffix: str, state: frozenset[str]) -> Floats:
         kept = np.where(among(rows[field.name + STATE], state), rows[field.name + suffix].to_numpy(), np.nan)
-        return np.insert(kept, breaks, np.nan)
+        return np.insert(drawable(kept), breaks, np.nan)
 
     measured, filled = cells("", OBSERVED_ONLY), cells("", IMPUTED_ONLY)
     low, high = cells(LOW, IMPUTED_ONLY), cells(HIGH, IMPUTED_ONLY)

@@ -100,4 +100,5 @@ def _outliers(survey: Survey, blamed: Mapping[str, int]) -> str:
         return "No row is an outlier."
     verb = "is an outlier" if survey.outlier_rows == 1 else "are outliers"
     cause = f", lately most often because of {listed(list(blamed)[:2])}" if blamed else ""
-    return f"{counted(survey.outlier_rows, 'row')} ({percent(survey.outlier_rows, survey.labelled_rows)}) {verb}{cause}."
+    share = percent(survey.outlier_rows, survey.labelled_rows)
+    return f"{counted(survey.outlier_rows, 'row')} ({share}) {verb}{cause}."

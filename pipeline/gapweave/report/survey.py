@@ -35,7 +35,7 @@ class Bins(NamedTuple):
 
 
 class Survey:
-    """Counts over time end in an axis of bins. Those by line have one for each shown entity, then one for all others."""
+    """Counts over time end in an axis of bins. There is a line for each shown entity, then one for the rest."""
 
     def __init__(
         self, store: Store, entities: list[str], shown: list[str], bins: Bins, empty: pa.Table
@@ -110,7 +110,7 @@ def _step(store: Store) -> int:
 
 
 def _census(fused: Fused) -> tuple[int, list[str], Ints]:
-    """The number of rows, the entities, and the first and last times, around those that leave strays aside."""
+    """The number of rows, the entities, and four times: the first, the bounds without strays, the last."""
     entities: set[str] = set()
     marks, weights = [], []
     for group in fused.groups(["entity", "time"]):

@@ -26,6 +26,7 @@ _STYLE = {
     "axes.titleweight": "bold",
     "axes.titlelocation": "left",
     "axes.formatter.useoffset": False,
+    "axes.formatter.limits": (-3, 6),
     "axes.axisbelow": True,
     "grid.color": "#eceff3",
     "xtick.color": RULE,

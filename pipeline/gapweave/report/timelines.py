@@ -11,18 +11,19 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
 from gapweave.report.clusters import Key
-from gapweave.report.style import GAP_SHADES, INK, days, name_ticks, time_axis
+from gapweave.report.style import GAP_SHADES, INK, days, margin, name_ticks, time_axis
 from gapweave.report.survey import Survey
 from gapweave.report.svg import WIDE, canvas
 
-MOST_FIELDS = 30
+_MOST_FIELDS = 30
 _LINE, _BETWEEN = 0.2, 0.42  # inches
 
 
 def _panels(survey: Survey, heights: Mapping[str, float]) -> tuple[Figure, list[Axes]]:
     """A panel for each title, one above the other."""
     inside = sum(heights.values())
-    figure = canvas(WIDE, inside + _BETWEEN * (len(heights) - 1), left=1.5, top=0.28)
+    left = margin([*survey.shown, *(field.name for field in survey.fields)])
+    figure = canvas(WIDE, inside + _BETWEEN * (len(heights) - 1), left=left, top=0.28)
     spacing = {"hspace": _BETWEEN * len(heights) / inside, "height_ratios": list(heights.values())}
     panels = list(figure.subplots(len(heights), sharex=True, squeeze=False, gridspec_kw=spacing)[:, 0])
     for axes, title in zip(panels, heights, strict=True):
@@ -60,16 +61,20 @@ def regimes_over_time(survey: Survey, keys: Mapping[int, Key]) -> Figure:
     fleet.set(ylim=(0, 1), yticks=[0, 0.5, 1])
     fleet.yaxis.set_major_formatter(PercentFormatter(1))
     _strips(
-        entities, survey, palette[rows.argmax(axis=0)[:-1]] * rows.any(axis=0)[:-1, :, None], survey.shown
+        entities,
+        survey,
+        palette[rows.argmax(axis=0)[:-1]] * (rows.sum(axis=0) > 0)[:-1, :, None],
+        survey.shown,
     )
     return figure
 
 
 def gap_map(survey: Survey) -> Figure:
     by_entity, by_field = survey.unmeasured()
-    worst = np.sort(np.argsort(-np.nansum(by_field, axis=1), kind="stable")[:MOST_FIELDS])
+    worst = np.sort(np.argsort(-np.nansum(by_field, axis=1), kind="stable")[:_MOST_FIELDS])
     fields = [survey.fields[index].name for index in worst]
-    figure, panels = _panels(survey, {"By entity": _height(survey.shown), "By field": _height(fields)})
+    title = "By field" if len(worst) == len(by_field) else f"The {len(worst)} fields with the most gaps"
+    figure, panels = _panels(survey, {"By entity": _height(survey.shown), title: _height(fields)})
     for axes, shares, names in zip(panels, (by_entity, by_field[worst]), (survey.shown, fields), strict=True):
         _strips(axes, survey, GAP_SHADES(shares), names)
     return figure

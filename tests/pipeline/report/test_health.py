@@ -246,3 +246,11 @@ def test_outliers_name_the_spiked_field_and_its_value(fleet):
         store, entities=row["entity"], start=row["time"], end=row["time"] + timedelta(minutes=1)
     )
     assert some.to_pylist() == [row]
+
+
+def test_a_table_whose_entities_keep_their_own_minutes_is_judged_alike(wander, random):
+    table = fused(a={"t": after(900, 21.5, wander())}, b={"t": wander()}, c={"t": wander()})
+    offsets = pl.Series(np.repeat([0, 1_200, 2_400], HOURS) + random.integers(0, 9, len(table)))
+    assert conditions(table.with_columns(pl.col("time") + pl.duration(seconds=offsets))) == {
+        ("a", "t"): "stuck"
+    }

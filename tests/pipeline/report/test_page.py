@@ -9,7 +9,7 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 import gapweave as gw
-from gapweave.report.style import FILL, regime_colours
+from gapweave.report.style import FILL, labels, regime_colours
 from gapweave.report.survey import survey_of
 from gapweave.store import Store
 
@@ -172,3 +172,18 @@ def test_regimes_keep_their_colours_and_share_none():
     assert regime_colours([0, 2])[2] == regime_colours([0, 1, 2, 11])[2]
     for ids in ([0, 9, 18], range(36)):
         assert len(set(regime_colours(ids).values()) - {FILL}) == len(ids)
+
+
+def test_long_names_are_cut_and_still_told_apart():
+    names = [f"Building-North-Wing-Floor-{number}-Air-Handling-Unit" for number in range(25)]
+    names += ["x" * 60, "서울특별시 종로구 관측소 제일호기", "short", ""]
+    short = labels(names)
+    assert len(set(short)) == len(names)
+    assert max(map(len, short)) <= 26
+    assert short[-2:] == ["short", ""]
+
+
+def test_the_largest_floats_can_be_drawn(pushed):
+    series = two_states()
+    series[[280, 290]], series[260:275] = [1.7e308, -1.7e308], np.nan
+    assert {"series", "profiles"} <= charts_in(report(pushed({"a": {"t": series}})))
