@@ -140,9 +140,9 @@ def main() -> None:
     first = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000
     print("| Measure | Mean (least to most) |\n|---|---|")
     parts = (
-        demo_fleets(range(first, first + 10)),
-        more_regimes(range(first, first + 5)),
-        lasting_ids(range(first, first + 3)),
+        demo_fleets(range(first, first + 8)),
+        more_regimes(range(first, first + 3)),
+        lasting_ids(range(first, first + 2)),
         speed(),
         beijing(),
     )

@@ -5,7 +5,7 @@ import math
 
 def first_core_within(row, cores, reaches):
     for number, (core, reach) in enumerate(zip(cores, reaches, strict=True)):
-        if sum((a - b) ** 2 for a, b in zip(row, core, strict=True) if not math.isnan(a)) <= reach**2:
+        if sum((a - b) ** 2 for a, b in zip(row, core, strict=True) if not math.isnan(a - b)) <= reach**2:
             return number
     return -1
 

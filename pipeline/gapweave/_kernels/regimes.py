@@ -10,7 +10,7 @@ CORES_IN_BLOCK = 32
 
 @exact_kernel
 def first_core_within(rows: Floats, blocks: Floats, reach: Floats, found: Ints) -> None:
-    """For each row not yet `found`, the first core within its squared `reach`, over the observed cells.
+    """For each row not yet `found`, the first core within its squared `reach`, over the cells that both have.
 
     `blocks` is blocks x fields x cores. An ordinary row ends in the first block or so, whatever their number.
     """
@@ -25,7 +25,7 @@ def first_core_within(rows: Floats, blocks: Floats, reach: Floats, found: Ints) 
                 if value == value:
                     for core in range(CORES_IN_BLOCK):
                         difference = blocks[block, field, core] - value
-                        squares[core] += difference * difference
+                        squares[core] += difference * difference if difference == difference else 0.0
             for core in range(CORES_IN_BLOCK):
                 if squares[core] <= reach[block, core]:
                     found[row] = block * CORES_IN_BLOCK + core

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gapweave.cluster.drivers.lloyd import lloyd, nearest_centres
-from gapweave.cluster.drivers.rows import field_means, sample
+from gapweave.cluster.drivers.rows import field_means
 from gapweave.cluster.drivers.silhouette import choose_k
 from gapweave.cluster.drivers.starts import fit_kmeans
-from gapweave.panel import Floats
+from gapweave.panel import Floats, Ints
 from gapweave.regimes.modes import find_modes
 
 _SEARCH_ROWS = 8_192
@@ -17,6 +17,7 @@ _PARTS = range(2, 7)  # into which a continuum may be divided
 _NEARLY = 0.85  # of the best silhouette: more parts say more, if they are about as clear
 # The share of all variance that one group must hold to be divided, and to stay divided.
 _DOMINANT, _STILL_DOMINANT = 0.6, 0.3
+_MANY, _MOSTLY = 5, 0.5
 _QUANTILES = np.linspace(0.025, 0.975, 39)
 _NORMAL = np.array([NormalDist().inv_cdf(quantile) for quantile in _QUANTILES])
 
@@ -37,10 +38,32 @@ def _is_plain_noise(rows: Floats) -> bool:
     return True
 
 
-def automatic_start(rows: Floats, known: Floats, was_divided: bool, rng: np.random.Generator) -> Start:
+def _without_sensor_faults(modes: Floats, rows: Floats, entity: Ints, known: Floats) -> Floats:
+    """Less each new group in which one entity of many departs from a larger group in one field of many."""
+    if len(modes) < 2 or len(np.unique(entity)) < _MANY or (~np.isnan(rows)).any(axis=0).sum() < _MANY:
+        return modes
+    labels = nearest_centres(rows, modes).labels
+    sizes = np.bincount(labels, minlength=len(modes))
+    was = nearest_centres(modes, known).labels if len(known) else np.zeros(len(modes))
+    faulty = []
+    for group in np.flatnonzero(sizes).tolist():
+        squares = (modes - modes[group]) ** 2
+        other = np.where(np.arange(len(modes)) == group, np.inf, squares.sum(axis=1)).argmin()
+        showing = entity[(labels == group) & ~np.isnan(rows[:, squares[other].argmax()])]
+        one_entity = np.unique(showing, return_counts=True)[1].max(initial=0) > _MOSTLY * len(showing)
+        one_field = squares[other].max() > _MOSTLY * squares[other].sum()
+        if one_entity and one_field and sizes[other] > sizes[group] and was[group] == was[other]:
+            faulty.append(group)
+    return np.delete(modes, faulty, axis=0)
+
+
+def automatic_start(
+    rows: Floats, entity: Ints, known: Floats, was_divided: bool, rng: np.random.Generator
+) -> Start:
     """A regime for each group that a gap sets apart. Data with no real gaps is divided by silhouette."""
-    rows = sample(rows, _SEARCH_ROWS, rng)
-    modes = np.nan_to_num(find_modes(rows, known, rng))
+    some = rng.permutation(len(rows))[:_SEARCH_ROWS]
+    rows = rows[some]
+    modes = _without_sensor_faults(np.nan_to_num(find_modes(rows, known, rng)), rows, entity[some], known)
     nearest = nearest_centres(rows, modes)
     variance = np.bincount(nearest.labels, nearest.costs, len(modes))
     widest = int(variance.argmax())

@@ -23,6 +23,7 @@ MIN_SAMPLES = 8
 SAMPLE_ROWS = 2_048
 _ROWS_OF_EACH_REGIME = 64  # at least, so that a small regime is not taken for noise
 _EPS_MARGIN = 1.4  # over the distance within which nine rows in ten would be core
+_FEWEST_DONORS = 32
 _LEAST_EPS = 0.05
 
 
@@ -58,11 +59,17 @@ def density_labels(model: RegimeModel, panel: Panel, completed: Floats) -> Ints:
 
 
 def _with_borrowed_cells(rows: Floats, donors: Floats, rng: np.random.Generator) -> Floats:
-    """Gaps take values from random donors. Filled from the centre, a regime would look tighter than it is."""
+    """Gaps take values from random donors. Filled from the centre, a regime would look tighter than it is.
+
+    A field with too few donors is left blank throughout, and makes no row of this regime an outlier.
+    """
     rows = rows.copy()
     for column, offered in zip(rows.T, donors.T, strict=True):
         gaps, given = np.isnan(column), offered[~np.isnan(offered)]
-        column[gaps] = rng.choice(given, gaps.sum()) if len(given) else 0
+        if len(given) < min(_FEWEST_DONORS, len(donors) / 8):
+            column[:] = np.nan
+        else:
+            column[gaps] = rng.choice(given, gaps.sum())
     return rows
 
 
@@ -84,14 +91,14 @@ def fit_density(model: RegimeModel, features: Floats, labels: Ints, rng: np.rand
     chosen = [rng.permutation(len(g))[: max(round(share * len(g)), _ROWS_OF_EACH_REGIME)] for g in groups]
     rows = np.vstack([_with_borrowed_cells(g[some], g, rng) for g, some in zip(groups, chosen, strict=True)])
     sizes = list(map(len, chosen))
-    regimes = [_eps_and_cores(own, rows) for own in np.split(rows, np.cumsum(sizes)[:-1])]
+    complete = np.nan_to_num(rows)
+    regimes = [_eps_and_cores(own, complete) for own in np.split(complete, np.cumsum(sizes)[:-1])]
     core = rng.permutation(np.flatnonzero(np.concatenate([is_core for _, is_core in regimes])))
     cores, reach = rows[core], np.repeat([eps for eps, _ in regimes], sizes)[core]
-    clusters = dbscan(cores, reach.max(), min_samples=1).labels
+    clusters = dbscan(complete[core], reach.max(), min_samples=1).labels
 
-    shared = ~np.isnan(model.core_features).any(axis=0)
-    earlier = CoreSet(model.core_features[:, shared], model.cores.ids, model.cores.reach)
-    ids = inherit_ids(clusters, earlier.label(cores.compress(shared, axis=1)), model.next_density_id)
+    earlier = CoreSet(model.core_features, model.cores.ids, model.cores.reach)
+    ids = inherit_ids(clusters, earlier.label(cores), model.next_density_id)
     return replace(
         model,
         cores=Cores(model.scaling.unscale(cores), ids[clusters], reach),

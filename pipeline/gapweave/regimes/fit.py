@@ -76,7 +76,13 @@ def fit_rows(
     if cluster.k == "auto":
         kind, known_kind = scaling.kind_of(features), scaling.kind_of(known)
         starts = [
-            automatic_start(features[kind == own], known[known_kind == own], model.divided, rng)
+            automatic_start(
+                features[kind == own],
+                recent.entity[kind == own],
+                known[known_kind == own],
+                model.divided,
+                rng,
+            )
             for own in np.unique(kind)
         ]
         start = Start(np.vstack([part.centres for part in starts]), any(part.divided for part in starts))

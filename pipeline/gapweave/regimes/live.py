@@ -33,9 +33,11 @@ WARM_UP_ROWS = 256
 # A mini-batch is a quarter of the rows since the last hand-over, within these bounds, so a slow stream learns
 # soon and a fast one cheaply. It is learnt from through a random sample of the smaller size.
 _SMALLEST_BATCH, _LARGEST_BATCH = 256, 4_096
-_REFIT_GROWTH = 8  # until a model is handed over, refit whenever the stream has grown this many times
+# Until a model is handed over, the pass refits its own as the stream grows: often at first, then seldom.
+_EARLY_GROWTH, _LATER_GROWTH = 4, 32
 _REFIT_ROWS = 3_072  # the recent ones, made up with remembered ones
 _BATCHES_BETWEEN_CHECKS = 4  # of the scaling
+_YOUNG_FIELD = (0, 1, 2, 4, 8)  # mini-batches after a field comes, at which it is measured afresh
 _CENTRE_MEMORY = 256  # sampled rows
 
 
@@ -113,6 +115,7 @@ class LiveLabeller:
         self._recent = Memory(np.empty((0, 0)), np.empty(0, np.int64), np.empty(0, np.int64))  # sampled rows
         self._adopted = False
         self._batches = 0
+        self._field_came = -_YOUNG_FIELD[-1]  # the mini-batch that last brought a new field
         self._rows = 0  # in full mini-batches since the last hand-over
         self._next_refit = WARM_UP_ROWS
         self._open_batch()
@@ -156,22 +159,26 @@ class LiveLabeller:
         observed = {self._fields[column].name for column in seen.tolist()}
         model = self._tracker.model if self._tracker else None
         if model is None or not model.fields or (not self._adopted and self._rows >= self._next_refit):
-            self._next_refit = _REFIT_GROWTH * self._rows
+            self._next_refit = self._rows * (_EARLY_GROWTH if self._rows < _REFIT_ROWS else _LATER_GROWTH)
             self._tracker = _Tracker.of(
                 fit_rows(self._recent, self._fields, self.model(), self._config, "ocs", _REFIT_ROWS)
             )
-        elif self._batches % _BATCHES_BETWEEN_CHECKS == 0 or observed - set(names(model.fields)):
-            self._follow_scaling()
+        else:
+            if observed - set(names(model.fields)):
+                self._field_came = self._batches
+            young = self._batches - self._field_came in _YOUNG_FIELD
+            if young or self._batches % _BATCHES_BETWEEN_CHECKS == 0:
+                self._follow_scaling(always=young)
         if self._tracker:
             self._tracker.learn(self._tracker.model.scaling.features_of(batch, self._fields))
         self._open_batch()
 
-    def _follow_scaling(self) -> None:
+    def _follow_scaling(self, always: bool) -> None:
         """Measure the scaling again, and change over if the one in use has become a poor fit."""
         assert self._tracker
         model = self._tracker.current()
         scaling, pool, _ = pooled(self._recent, self._fields, model)
-        if not scaling.resembles(model.scaling):
+        if always or not scaling.resembles(model.scaling):
             model, features = model.rescaled(scaling), scaling.features_of(pool.values, scaling.fields)
             regimes = nearest_centres(features, model.centre_features[model.active]).labels
             self._tracker = _Tracker.of(fit_density(model, features, regimes, self._random()))
@@ -188,7 +195,15 @@ class LiveLabeller:
     def snapshot(self) -> Arrays:
         tracker = self._tracker
         fields = [tuple(field) for field in self._fields]
-        facts = [fields, self._adopted, self._batches, self._rows, self._next_refit, self._filled]
+        facts = [
+            fields,
+            self._adopted,
+            self._batches,
+            self._field_came,
+            self._rows,
+            self._next_refit,
+            self._filled,
+        ]
         arrays = {"facts": pack_json(facts), **nest("recent", self._recent._asdict())}
         if tracker:
             arrays |= nest("model", tracker.model.to_arrays()) | nest("kmeans", tracker.kmeans.to_arrays())
@@ -197,8 +212,8 @@ class LiveLabeller:
         return arrays
 
     def restore(self, arrays: Arrays) -> None:
-        fields, self._adopted, self._batches, self._rows, self._next_refit, filled = unpack_json(
-            arrays["facts"]
+        fields, self._adopted, self._batches, self._field_came, self._rows, self._next_refit, filled = (
+            unpack_json(arrays["facts"])
         )
         self._fields, self._recent = [Field(*field) for field in fields], Memory(**unnest("recent", arrays))
         self._open_batch(filled)

@@ -36,7 +36,7 @@ class Regimes(NamedTuple):
 class Cores(NamedTuple):
     """The core points of DBSCAN on a bounded sample. A row within reach of none of them is an outlier."""
 
-    points: Floats
+    points: Floats  # NaN where the core's regime has shown too little of a field
     ids: Ints  # of density clusters
     reach: Floats  # the eps of the core's regime, in features
 

@@ -129,10 +129,20 @@ def test_entities_that_share_no_field_share_no_regime(stream, fit):
     assert model.k == 6 and model.history == first.history
     assert agreement(which + 3 * entity, assign(model, panel).cluster) > 0.98
     assert [len(regime.centre) for regime in describe_regimes(model)] == [6] * 6
-    panel.values[0, 6] = 50
+    panel.values[0, 6] = 90
     outlier = density_labels(model, panel, panel.values) == -1
     assert outlier[0] and outlier.mean() < 0.01
     assert outlier_fields(model, panel.take(slice(1))) == [["f6"]]
+
+
+@pytest.mark.parametrize(
+    ("entities", "fields", "k"), [([0], [3], 3), ([0], [2, 3, 4], 4), ([0, 1, 2], [3], 4)]
+)
+def test_one_failing_sensor_is_not_a_regime(stream, fit, entities, fields, k):
+    panel, which = stream.blobs(THREE, rows=6000)
+    panel = replace(panel, entities=list("abcdefgh"), entity=np.arange(len(panel)) % 8)
+    panel.values[np.ix_(np.isin(panel.entity, entities) & (which == 0), fields)] -= 9
+    assert fit(panel).k == k
 
 
 def test_fills_place_an_empty_row_but_do_not_outvote_observed_cells(stream, fit):

@@ -129,6 +129,12 @@ def test_a_new_field_counts_without_a_recluster(stream, live, fit):
     assert (labels.density == -1).tolist() == [False, False, True]
 
 
+def test_a_new_field_is_no_outlier_in_a_regime_that_has_yet_to_show_it(stream, live, fit):
+    live.adopt(fit(stream.blobs([A, B])[0]))
+    label(live, stream.blobs([[*A, 0]])[0])
+    assert (label(live, stream.blobs([[*B, 30]], rows=200)[0]).density == -1).mean() < 0.05
+
+
 @pytest.mark.parametrize("first", [np.empty((600, 0)), np.full((600, 4), np.nan), np.zeros((600, 4))])
 def test_a_stream_that_starts_with_nothing_to_cluster_recovers(stream, live, first):
     assert set(label(live, stream.of(first)).cluster[WARM_UP_ROWS:]) == {0}

@@ -21,7 +21,7 @@ def gappy(random, rows, fields):
 @given(st.integers(0, 2**32), st.integers(0, 80), st.integers(1, 6))
 def test_the_core_search_matches_its_twin(seed, count, fields):
     random = np.random.default_rng(seed)
-    rows, cores, reach = gappy(random, 20, fields), random.normal(size=(count, fields)), random.random(count)
+    rows, cores, reach = gappy(random, 20, fields), gappy(random, count, fields), random.random(count)
     found = CoreSet(cores, np.arange(count), reach).label(rows)
     assert found.tolist() == [twin.first_core_within(row, cores, reach) for row in rows]
 
