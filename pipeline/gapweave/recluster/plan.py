@@ -15,7 +15,7 @@ from gapweave.panel import Ints
 from gapweave.store.parts import Selection, View
 
 BLOCK_CELLS = 1_600_000
-_FEWEST_ENTITIES, _BLOCK_ENTITIES = 16, 256
+_FEWEST_ENTITIES, _BLOCK_ENTITIES = 16, 2_000
 _CHANGING = frozenset([MERGED, LATE, WITHDRAWN])
 
 
@@ -76,7 +76,8 @@ def _blocks(
     if not names:
         return
     # A span is several margins long at least, or most of the work would go into margins.
-    budget, shortest = BLOCK_CELLS // max(len(intake.numeric), 10), 4 * margin // window
+    shortest = min(4 * margin, int(np.ptp(occupancy.starts)) + window) // window
+    budget = BLOCK_CELLS // max(len(intake.numeric), 10)
     most = min(_BLOCK_ENTITIES, max(budget // shortest, _FEWEST_ENTITIES))
     ordered, count = sorted(names), -(-len(names) // most)
     groups = [

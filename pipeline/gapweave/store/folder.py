@@ -42,8 +42,11 @@ class Folder:
     def create(self, name: str) -> Iterator[pa.NativeFile]:
         """A new file, which appears whole and durable when the block ends, or not at all."""
         if not self.is_local:
-            with _filesystem(self.location).open_output_stream(name) as stream:
-                yield stream
+            yield (content := pa.BufferOutputStream())
+            # pyarrow's wrapper would pass this stream a Buffer, and it takes only bytes.
+            stream = _filesystem(self.location).handler._handler.open_output_stream(name)
+            stream.write(content.getvalue().to_pybytes())
+            stream.close()
             return
         folder = Path(self.location)
         folder.mkdir(parents=True, exist_ok=True)
