@@ -216,10 +216,11 @@ def ocs(shape, seed):
 
 
 def full_covariance(shape, seed):
-    """Our time includes the plain fit that comes first."""
+    """Our time includes the plain fit that comes first. The peer has no shrinkage, so ours is off."""
     rows, steps, k = shape.rows(30_000, seed), 8, shape.clusters
     gappy, start = with_gaps(rows, seed), gw.KMeans(k, seed=seed).fit(rows[:5000]).cluster_centers_
-    ours, model = timed(lambda: gw.OCS(k, covariance="full", init=start, max_iter=steps, tol=0).fit(gappy))
+    model = gw.OCS(k, covariance="full", init=start, max_iter=steps, tol=0, shrinkage=0)
+    ours, _ = timed(lambda: model.fit(gappy))
     round_clusters = {"weights_init": np.full(k, 1 / k), "precisions_init": [np.eye(shape.fields)] * k}
     with warnings.catch_warnings(action="ignore"):  # that it has not converged
         peer, other = timed(

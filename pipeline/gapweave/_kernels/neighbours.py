@@ -1,14 +1,12 @@
 """Neighbours within a radius among complete rows: the loops of batch and online DBSCAN.
 
-Rows are put in k-d order and cut into tiles. A binary heap of bounding boxes stands over the tiles, and two such
-trees are searched against each other. `reach` is always the squared radius.
+The tiles of one tree are searched against another tree. `reach` is always the squared radius.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
 from gapweave._kernels.jit import exact_kernel, kernel
+from gapweave._kernels.kd_tree import LOW, MINUS_HIGH, Tree
 from gapweave._kernels.lanes import (
     EVERY_LANE,
     WIDTH,
@@ -28,91 +26,39 @@ from gapweave._kernels.lanes import (
 from gapweave.panel import Floats, Ints
 
 _ROUNDING = 1e-12
-_PROBES = 12
-_LOW, _MINUS_HIGH = 0, 1  # a box keeps its upper corner negated, so that joining two is one minimum
-
-
-class Tree(NamedTuple):
-    order: Ints  # the row in each lane of each tile; negative once that row has left a window
-    tiles: Floats
-    boxes: Floats  # nodes x 2 x fields; node 1 is the root, and tile t is node len(boxes) // 2 + t
 
 
 @kernel
-def spatial_order(rows: Floats) -> Ints:
-    """Split by the middle of the widest field of a few probe rows, until parts are smaller than a tile."""
-    order = np.arange(len(rows))
-    low, high = np.empty(rows.shape[1]), np.empty(rows.shape[1])
-    stops = np.empty(len(rows) + 1, np.int64)
-    stops[0], depth, start = len(rows), 1, 0
-    while depth:
-        stop = stops[depth - 1]
-        if stop - start <= WIDTH - start % WIDTH:
-            start, depth = stop, depth - 1
-            continue
-        low[:], high[:] = np.inf, -np.inf
-        for probe in range(_PROBES):
-            row = np.uint64(order[start + probe * (stop - start - 1) // (_PROBES - 1)])
-            for field in range(rows.shape[1]):
-                value = rows[row, field]
-                low[field] = value if value < low[field] else low[field]
-                high[field] = value if value > high[field] else high[field]
-        widest = 0
-        for field in range(rows.shape[1]):
-            widest = field if high[field] - low[field] > high[widest] - low[widest] else widest
-        middle, cut = low[widest] / 2 + high[widest] / 2, start
-        for place in range(start, stop):
-            row = np.uint64(order[np.uint64(place)])
-            order[np.uint64(place)] = order[np.uint64(cut)]
-            order[np.uint64(cut)] = row
-            cut += rows[row, np.uint64(widest)] < middle
-        stops[depth] = cut if start < cut < stop else (start + stop) // 2
-        depth += 1
-    return order
-
-
-@kernel
-def bound(rows: Floats, order: Ints, first: int, boxes: Floats) -> None:
-    """Stretch `boxes`, in which infinity is empty, over rows that take the places from `first` on."""
-    leaves = len(boxes) // 2
-    for place in range(len(order)):
-        row, node = np.uint64(order[place]), np.uint64(leaves + (first + place) // WIDTH)
-        for field in range(rows.shape[1]):
-            value, low, minus_high = (
-                rows[row, field],
-                boxes[node, _LOW, field],
-                boxes[node, _MINUS_HIGH, field],
-            )
-            boxes[node, _LOW, field] = value if value < low else low
-            boxes[node, _MINUS_HIGH, field] = -value if -value < minus_high else minus_high
-    for parent in range(leaves - 1, 0, -1):
-        for corner in range(2):
-            for field in range(rows.shape[1]):
-                left, right = boxes[2 * parent, corner, field], boxes[2 * parent + 1, corner, field]
-                boxes[parent, corner, field] = left if left < right else right
-
-
-@kernel
-def _near_tiles(queries: Floats, tile: int, boxes: Floats, reach: float, found: Ints) -> int:
-    """List the tiles whose box is within reach of a query tile's box, and return their number."""
+def _near_tiles(
+    queries: Floats,
+    tile: int,
+    boxes: Floats,
+    reach: float,
+    skip_from: int,
+    skip_to: int,
+    found: Ints,
+    count: int,
+) -> int:
+    """To the `count` tiles in `found`, add those within reach of a query tile's box. Returns the new count."""
     query, leaves = np.uint64(len(queries) // 2 + tile), len(boxes) // 2
-    count, node = 0, 1
+    node, span = 1, leaves
     while node:
         square = 0.0
         for field in range(boxes.shape[2]):
-            above = boxes[np.uint64(node), _LOW, field] + queries[query, _MINUS_HIGH, field]
-            under = boxes[np.uint64(node), _MINUS_HIGH, field] + queries[query, _LOW, field]
+            above = boxes[np.uint64(node), LOW, field] + queries[query, MINUS_HIGH, field]
+            under = boxes[np.uint64(node), MINUS_HIGH, field] + queries[query, LOW, field]
             gap = above if above > under else under
             gap = gap if gap > 0 else 0.0
             square += gap * gap
-        if square <= reach * (1 + _ROUNDING):
+        skipped = skip_from <= node * span - leaves <= skip_to - span
+        if square <= reach * (1 + _ROUNDING) and not skipped:
             if node < leaves:
-                node *= 2
+                node, span = node * 2, span >> 1
                 continue
             found[count] = node - leaves
             count += 1
         while node & 1:
-            node >>= 1
+            node, span = node >> 1, span * 2
         node += node > 0
     return count
 
@@ -123,7 +69,7 @@ def _near_box(tiles: Floats, tile: int, boxes: Floats, other: int, reach: Lanes)
     node, squares = len(boxes) // 2 + other, spread(0.0)
     for field in range(tiles.shape[1]):
         values = load(tiles, tile, field)
-        gap = larger(0.0, larger(boxes[node, _LOW, field] - values, values + boxes[node, _MINUS_HIGH, field]))
+        gap = larger(0.0, larger(boxes[node, LOW, field] - values, values + boxes[node, MINUS_HIGH, field]))
         squares = multiply_add(gap, gap, squares)
     return at_most(squares, reach * (1 + _ROUNDING))
 
@@ -147,6 +93,12 @@ def _within(
     return hits, squares
 
 
+@helper
+def _reverse(tiles: Ints, start: int, stop: int) -> None:
+    for step in range((stop - start) // 2):
+        tiles[start + step], tiles[stop - 1 - step] = tiles[stop - 1 - step], tiles[start + step]
+
+
 @exact_kernel
 def count_neighbours(
     queries: Tree,
@@ -160,19 +112,28 @@ def count_neighbours(
 ) -> None:
     """For query tiles `first` to `last`, add each row's neighbours in `tree` to `counts`, stopping at `enough`.
 
-    Unless it is empty, `received` (tiles x lanes) gains the same pairs, seen from the side of `tree`.
+    `received` (tiles x lanes) gains the same pairs, seen from the side of `tree`. If it is empty, `queries` must
+    be `tree`.
     """
-    near = np.empty(len(tree.tiles), np.int64)
+    near, own_first = np.empty(len(tree.tiles) + 1, np.int64), int(len(received) == 0)
     tiles, query_tiles, order = tree.tiles, queries.tiles, queries.order
     for tile in range(first, last):
         active = EVERY_LANE >> max((tile + 1) * WIDTH - len(order), 0)
-        count = _near_tiles(queries.boxes, tile, tree.boxes, reach, near)
-        # When a tree is searched against itself, a row's own tile is the likeliest to end its search.
-        own = 0
-        while own < count and near[own] < tile:
-            own += 1
-        for turn in range(own, own + count):
-            other = near[turn if turn < count else count - 1 + own - turn]
+        near[0], count, turn, listed = tile, own_first, 0, False
+        while active and (turn < count or not listed):
+            if turn == count:
+                count, listed = (
+                    _near_tiles(queries.boxes, tile, tree.boxes, reach, tile, tile + own_first, near, count),
+                    True,
+                )
+                # Tiles next to this one in k-d order are the likeliest to end a search early.
+                later = turn
+                while later < count and near[later] < tile:
+                    later += 1
+                _reverse(near, later, count)
+                _reverse(near, turn, count)
+                continue
+            other, turn = near[turn], turn + 1
             lanes = active & _near_box(query_tiles, tile, tree.boxes, other, reach)
             while lanes:
                 lane = first_lane(lanes)
@@ -185,8 +146,6 @@ def count_neighbours(
                         active &= ~(1 << lane)
                     if len(received):
                         store(load(received, other) + where(hits, 1.0, 0.0), received, other)
-            if not active:
-                break
 
 
 @exact_kernel
@@ -270,16 +229,31 @@ def connect(tree: Tree, reach: float, cores: Ints, todo: Ints, parents: Ints, li
     `cores` and `todo` are lane masks. Pairs already in one component are skipped wholesale, which keeps dense
     clusters cheap.
     """
-    near = np.empty(len(cores), np.int64)
-    joined = np.zeros(len(cores), np.int64)
+    near, joined = np.empty(len(cores) + 2, np.int64), np.zeros(len(cores), np.int64)
+    open_from = len(cores)  # from this tile on, every core will have its own turn
+    while open_from and todo[open_from - 1] == cores[open_from - 1]:
+        open_from -= 1
+    run, previous = 0, -1  # the cores of all tiles from `run` to `previous` are in one component
     for tile in range(len(cores)):
         if not todo[tile]:
+            run, previous = (tile + 1, -1) if cores[tile] else (run, previous)
             continue
-        count = _near_tiles(tree.boxes, tile, tree.boxes, reach, near)
-        for turn in range(count, -1, -1):
-            other = tile if turn == count else near[turn]
-            left_to_other = turn < count and (other == tile or (other > tile and todo[other] == cores[other]))
-            if left_to_other or not cores[other]:
+        near[0], near[1], count, turn, listed = tile, previous, 1 + (previous >= 0), 0, False
+        while turn < count or not listed:
+            if turn == count:
+                root = _gather(tree.order, tile, cores, joined, parents)
+                whole = joined[tile] == cores[tile]
+                if not (
+                    whole and previous >= 0 and root == _gather(tree.order, previous, cores, joined, parents)
+                ):
+                    run = tile
+                stop = len(tree.boxes) if tile + 1 >= open_from else tile + 1
+                count, listed = _near_tiles(tree.boxes, tile, tree.boxes, reach, run, stop, near, count), True
+                _reverse(near, turn, count)
+                run, previous = (run, tile) if whole else (tile + 1, -1)
+                continue
+            other, turn = near[turn], turn + 1
+            if not cores[other] or (other > tile and todo[other] == cores[other]):
                 continue
             lanes, reverse = todo[tile], 0
             if _gather(tree.order, tile, cores, joined, parents) == _gather(
@@ -347,7 +321,7 @@ def nearest_cores(
     tiles, query_tiles = tree.tiles, queries.tiles
     for tile in range(first, last):
         store(spread(reach), nearest, 0)
-        for turn in range(_near_tiles(queries.boxes, tile, tree.boxes, reach, near)):
+        for turn in range(_near_tiles(queries.boxes, tile, tree.boxes, reach, 0, 0, near, 0)):
             other = near[turn]
             if not cores[other]:
                 continue

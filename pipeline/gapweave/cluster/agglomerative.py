@@ -42,9 +42,8 @@ class Agglomerative(Clusterer):
         table = self._training_table(X, self.n_clusters or 1)
         self._tree = merge_tree(table.rows, self.linkage, self.max_leaves, self.seed)
         self.linkage_matrix_, self.leaves_, self.leaf_of_ = self._tree
-        self.n_clusters_ = (
-            self.n_clusters or int((self.linkage_matrix_[:, 2] >= self.distance_threshold).sum()) + 1
-        )
+        threshold = self.distance_threshold or 0
+        self.n_clusters_ = self.n_clusters or int((self.linkage_matrix_[:, 2] >= threshold).sum()) + 1
         self._adopt_fields(table)
         self.labels_ = self.cut(self.n_clusters_)
         return self

@@ -12,13 +12,13 @@ from gapweave.cluster.drivers.starts import centres_of, random_centres, start_ce
 from gapweave.cluster.inputs import (
     Table,
     by_name,
-    is_records,
     read_labels,
     read_table,
     require,
     require_choice,
     require_count,
 )
+from gapweave.cluster.records import is_records
 from gapweave.errors import InputError
 from gapweave.panel import Floats
 

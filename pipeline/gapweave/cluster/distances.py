@@ -14,7 +14,8 @@ import numpy as np
 
 from gapweave.cluster.drivers.rows import tiled
 from gapweave.cluster.drivers.starts import distance_table
-from gapweave.cluster.inputs import Table, by_name, is_records, read_table, require
+from gapweave.cluster.inputs import Table, by_name, read_table, require
+from gapweave.cluster.records import is_records
 from gapweave.errors import InputError
 from gapweave.panel import Floats
 

@@ -1,9 +1,7 @@
 """What users pass, as float rows with NaN for every kind of gap."""
 
 import math
-from collections.abc import Collection, Hashable, Mapping, Sequence
-from contextlib import suppress
-from decimal import Decimal
+from collections.abc import Hashable, Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -13,12 +11,11 @@ from sklearn.utils import check_array
 
 from gapweave._kernels.centres import LARGEST, too_large
 from gapweave.cluster.drivers.rows import frozen
+from gapweave.cluster.records import is_gap, is_records, not_numeric, numbers_of, read_records
 from gapweave.errors import InputError
 from gapweave.frames import is_frame, library_of
 from gapweave.panel import Floats
 
-Record = Mapping[Any, Any]
-_FLOATS = (float, np.floating)
 _NUMERIC = (
     pa.types.is_floating,
     pa.types.is_integer,
@@ -39,9 +36,9 @@ def read_table(data: Any) -> Table:
     if type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind in "fiub" and data.shape[1]:
         rows = data
     elif is_records(data):
-        names, rows = _read_records(data)
+        names, rows = read_records(data)
     elif is_frame(data) and len(getattr(data, "shape", "..")) == 2:
-        names, rows = _read_pandas(data) if library_of(data) == "pandas" else _read_arrow(pa.table(data))
+        names, rows = _read_pandas(data) if library_of(data) == "pandas" else _read_arrow(data)
     else:
         rows = _read_array(data)
     rows = frozen(rows)
@@ -68,71 +65,29 @@ def by_name(table: Table, names: list[Hashable]) -> Floats:
     return frozen(rows)
 
 
-def is_records(data: Any) -> bool:
-    return isinstance(data, (list, tuple)) and (not data or isinstance(data[0], Mapping))
-
-
-def is_gap(value: Any) -> bool:
-    return (
-        value is None or type(value).__name__ == "NAType" or (isinstance(value, _FLOATS) and value != value)
-    )
-
-
-def _not_numeric(name: Hashable, found: str) -> InputError:
-    return InputError(f"Field {name!r} holds {found}, and clustering needs numbers. Drop it or encode it.")
-
-
-def _numbers(name: Hashable, values: Collection[Any]) -> Floats:
-    """Python objects as floats. Text is refused even where it would parse: it is more often an id."""
-    if set(map(type, values)) <= {float, int, type(None), np.float64}:
-        with suppress(OverflowError):
-            return np.array(values, dtype=np.float64)
-    numbers = np.full(len(values), np.nan)
-    for place, value in enumerate(values):
-        if not is_gap(value):
-            if not isinstance(value, Real | Decimal | np.bool_) or (
-                type(value) is int and abs(value) > LARGEST
-            ):
-                raise _not_numeric(name, f"{value!r:.60}")
-            numbers[place] = value
-    return numbers
-
-
-def _read_records(records: Sequence[Record]) -> tuple[list[Hashable], Floats]:
-    """Fields are named only by their values, so that every way to write a gap gives the same table."""
-    keys = list(dict.fromkeys(key for record in records for key in record))
-    rows = np.empty((len(records), len(keys)))
-    if not keys:
-        return [], rows
-    for field, key in enumerate(keys):
-        rows[:, field] = _numbers(key, [record.get(key) for record in records])
-    seen, places = ~np.isnan(rows), {key: field for field, key in enumerate(keys)}
-    firsts = [seen.sum(axis=1).argmax(), *np.unique(seen.argmax(axis=0))]
-    names = list(dict.fromkeys(key for row in firsts for key in records[row] if seen[row, places[key]]))
-    return names, rows[:, [places[name] for name in names]]
-
-
-def _read_arrow(table: pa.Table) -> tuple[list[Hashable], Floats]:
-    columns = np.empty((table.num_columns, table.num_rows))
-    for field, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
-        if not any(fits(column.type) for fits in _NUMERIC):
-            raise _not_numeric(name, str(column.type))
-        columns[field] = (
-            column if column.type == pa.float64() else column.cast(pa.float64(), False)
-        ).to_numpy()
-    return table.column_names, columns.T
+def _read_arrow(frame: Any) -> tuple[list[Hashable], Floats]:
+    table = frame if isinstance(frame, pa.Table) else pa.table(frame)
+    names, kinds = table.column_names, table.schema.types
+    if not all(pa.types.is_floating(kind) or pa.types.is_integer(kind) for kind in set(kinds)):
+        for name, kind in zip(names, kinds, strict=True):
+            if not any(fits(kind) for fits in _NUMERIC):
+                raise not_numeric(name, str(kind))
+        table = table.cast(pa.schema((name, pa.float64()) for name in names), safe=False)
+    if not table.num_rows or not names:
+        return names, np.empty(table.shape)
+    return names, table.combine_chunks().to_batches()[0].to_tensor(null_to_nan=True).to_numpy()
 
 
 def _read_pandas(frame: Any) -> tuple[list[Hashable], Floats]:
     names = frame.columns.tolist()
     if all(kind.kind in "fiub" for kind in frame.dtypes.tolist()):
         return names, frame.to_numpy(np.float64, na_value=np.nan)
-    return names, np.column_stack([_numbers(name, column.tolist()) for name, column in frame.items()])
+    return names, np.column_stack([numbers_of(name, column.tolist()) for name, column in frame.items()])
 
 
 def _read_array(data: Any) -> Floats:
     if isinstance(data, np.ma.MaskedArray):
-        data = data.astype(np.float64).filled(np.nan)
+        data = np.ma.filled(data.astype(np.float64), np.nan)
     elif isinstance(data, np.ndarray) and data.dtype == object:
         data = np.where(np.frompyfunc(is_gap, 1, 1)(data).astype(bool), np.nan, data)
     elif type(data) is dict:

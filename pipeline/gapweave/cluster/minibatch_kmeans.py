@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from gapweave._kernels.centres import nearest_one
 from gapweave.cluster.base import CentreClusterer
 from gapweave.cluster.drivers.minibatch import MEMORY
-from gapweave.cluster.drivers.streaming import KMeansStream
-from gapweave.cluster.inputs import Record, Table, require_count, require_number
+from gapweave.cluster.drivers.streaming import KMeansStream, one_row
+from gapweave.cluster.inputs import Table, require_count, require_number
 from gapweave.cluster.online import OnlineClusterer
+from gapweave.cluster.records import Record
 from gapweave.panel import Floats, Ints
 
 
@@ -59,7 +59,7 @@ class MiniBatchKMeans(OnlineClusterer, CentreClusterer):
         )
 
     def learn_one(self, x: Record) -> None:
-        packed = self._packed(x)
+        packed = self._packer.pack(x)
         if not (packed and self._stream.learn_packed(packed)):
             batch_labels = getattr(self, "labels_", np.empty(0, np.int64))
             self.partial_fit([x])
@@ -67,8 +67,9 @@ class MiniBatchKMeans(OnlineClusterer, CentreClusterer):
 
     def predict_one(self, x: Record) -> int:
         """The nearest centre; 0 before anything has been learned."""
-        packed = self._packed(x)
-        if packed and (label := nearest_one(packed, self._stream.state.centres)) >= 0:
+        packed = self._packer.pack(x)
+        label: int = one_row.nearest(packed, self._stream.state.centres) if packed else -1
+        if label >= 0:
             return label
         return int(self.predict([x])[0]) if self.__sklearn_is_fitted__() else 0
 

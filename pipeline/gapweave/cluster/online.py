@@ -1,15 +1,13 @@
 """What the two streaming estimators share: river's interface, and fields that come and go by name."""
 
-import struct
-from collections.abc import Callable, Hashable, Mapping
-from math import nan
-from operator import itemgetter
+from collections.abc import Hashable
 from typing import Any, Self
 
 import river.base
 
 from gapweave.cluster.base import Clusterer
-from gapweave.cluster.inputs import Record, Table, is_gap, is_records, read_table
+from gapweave.cluster.inputs import Table, read_table
+from gapweave.cluster.records import RecordPacker, is_records
 from gapweave.errors import InputError
 from gapweave.panel import Floats, Ints
 
@@ -23,9 +21,7 @@ class OnlineClusterer(Clusterer, river.base.Base):  # type: ignore[misc]
     _supervised = False
     _tags: set[str] = set()
 
-    _layout = ""
-    _keys: frozenset[Hashable] = frozenset()
-    _values_of: Callable[[Record], Any] = itemgetter(None)
+    _packer = RecordPacker([])
 
     def _begin(self, table: Table) -> None:
         """Check the parameters and make an empty state."""
@@ -57,7 +53,9 @@ class OnlineClusterer(Clusterer, river.base.Base):  # type: ignore[misc]
             self._begin(table)
             self._adopt_fields(table)
         elif (
-            table.names and self._names and (new := [name for name in table.names if name not in self._keys])
+            table.names
+            and self._names
+            and (new := [name for name in table.names if name not in self._packer.names])
         ):
             self._add_fields(len(new))
             self._name_fields([*self._names, *new])
@@ -88,29 +86,5 @@ class OnlineClusterer(Clusterer, river.base.Base):  # type: ignore[misc]
         self._name_fields(table.names)
 
     def _name_fields(self, names: list[Hashable] | None) -> None:
-        self._names, self._keys = names, frozenset(names or ())
-        self._layout, self._values_of = f"{len(self._keys)}d", itemgetter(*names or [None])
-        self.n_features_in_ = len(self._keys) or self.n_features_in_
-
-    def _packed(self, x: Record) -> bytes | None:
-        """A record's fields as packed floats, or None if it needs the general path."""
-        try:
-            if len(x) == len(self._keys) and type(x) is dict:
-                return struct.pack(self._layout, *self._values_of(x))
-        except (KeyError, TypeError, struct.error):
-            pass
-        if not isinstance(x, Mapping):
-            raise InputError(
-                f"Expected one record as a dict, but got {type(x).__name__}. Batches go to *_many."
-            )
-        if not self._keys.issuperset(x):
-            x = {name: value for name, value in x.items() if not is_gap(value)}
-        if self._names is None or not self._keys.issuperset(x):
-            return None
-        values = [
-            value if type(value) is float or not is_gap(value) else nan for value in map(x.get, self._names)
-        ]
-        try:
-            return struct.pack(self._layout, *values)
-        except struct.error:
-            return None
+        self._names, self._packer = names, RecordPacker(names or [])
+        self.n_features_in_ = len(names) if names else self.n_features_in_

@@ -7,8 +7,9 @@ import numpy as np
 from gapweave._kernels.centres import too_large
 from gapweave.cluster.drivers.density import NOISE
 from gapweave.cluster.drivers.gappy_window import GappyWindow
-from gapweave.cluster.inputs import Record, Table, require_count, require_number
+from gapweave.cluster.inputs import Table, require_count, require_number
 from gapweave.cluster.online import OnlineClusterer
+from gapweave.cluster.records import Record
 from gapweave.panel import Floats, Ints
 
 _MOST_WAITING = 512
@@ -53,7 +54,7 @@ class OnlineDBSCAN(OnlineClusterer):
 
     def learn_one(self, x: Record) -> None:
         """Rows wait, and enter together when there are 512 or when a result is asked for."""
-        packed = self._packed(x)
+        packed = self._packer.pack(x)
         if not packed or too_large(np.frombuffer(packed)):
             self.partial_fit([x])
             return
@@ -63,7 +64,7 @@ class OnlineDBSCAN(OnlineClusterer):
 
     def predict_one(self, x: Record) -> int:
         """The cluster of the nearest core row within `eps`, or -1."""
-        packed = self._packed(x)
+        packed = self._packer.pack(x)
         if packed and not too_large(row := np.frombuffer(packed)):
             return int(self._predict(row[None])[0])
         return int(self.predict([x])[0]) if self.__sklearn_is_fitted__() else NOISE

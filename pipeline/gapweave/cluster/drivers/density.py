@@ -4,16 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gapweave._kernels.kd_tree import Tree, bound, spatial_order
 from gapweave._kernels.lanes import WIDTH
-from gapweave._kernels.neighbours import (
-    Tree,
-    bound,
-    connect,
-    count_neighbours,
-    lane_masks,
-    nearest_cores,
-    spatial_order,
-)
+from gapweave._kernels.neighbours import connect, count_neighbours, lane_masks, nearest_cores
 from gapweave._kernels.tiles import pack
 from gapweave.cluster.drivers.rows import frozen, shards
 from gapweave.panel import Floats, Ints, Mask

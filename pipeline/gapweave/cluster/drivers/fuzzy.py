@@ -129,11 +129,11 @@ def _anneal_and_descend(
 
 
 def _known_fields(centres: Floats) -> Mask:
-    return ~np.isnan(centres).any(axis=0)
+    return np.asarray(~np.isnan(centres).any(axis=0))
 
 
 def _observed_fields(rows: Floats) -> Mask:
-    known: Mask = ~np.isnan(rows[:256]).all(axis=0)
+    known = np.asarray(~np.isnan(rows[:256]).all(axis=0))
     known[~known] = ~np.isnan(rows[:, ~known]).all(axis=0)
     return known
 

@@ -57,7 +57,7 @@ class GroupedRows:
             )
 
         moments, likelihoods = zip(*thread_map(work, self._shards), strict=True)
-        return sum(moments), self.observed_cells * np.log(2 * np.pi) / 2 - sum(likelihoods)
+        return np.sum(moments, axis=0), self.observed_cells * np.log(2 * np.pi) / 2 - sum(likelihoods)
 
     def finish(self, model: Gaussians) -> tuple[Completion, float]:
         result = Completion(np.zeros((len(self._rows), len(model.centres))), self._rows.copy())

@@ -15,7 +15,7 @@ _MOST_SHARDS = 32
 def frozen(rows: Floats) -> Floats:
     """A read-only C-order view, so that each kernel is compiled for one kind of array."""
     view = np.ascontiguousarray(rows, np.float64).view()
-    view.setflags(False)
+    view.setflags(write=False)
     return view
 
 

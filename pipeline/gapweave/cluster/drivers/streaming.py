@@ -1,10 +1,13 @@
 """Mini-batch K-Means that looks after itself: it finds its own start, and gives spare centres to late regimes."""
 
 from collections import deque
+from functools import cached_property
+from typing import Any
 
+import numba
 import numpy as np
 
-from gapweave._kernels.centres import absorb_one, survey
+from gapweave._kernels.centres import absorb_one, nearest_one, survey
 from gapweave.cluster.drivers.lloyd import nearest_centres
 from gapweave.cluster.drivers.minibatch import MiniBatchState
 from gapweave.cluster.drivers.rows import cover_fields, field_means, tiled, widened
@@ -13,12 +16,33 @@ from gapweave.panel import Floats, Ints
 
 _EARLY_ROWS, _EARLY_ROWS_EACH = 256, 32
 # In units of the usual squared distance from a row to its centre:
-_FAR = 10  # a row beyond this is a stranger
+_FAR = 10.0  # a row beyond this is a stranger
 _WILD = 10_000  # a few rows beyond this are not learned, since one could drag a centre off for good
 _ALIKE = 8  # two centres within this share one regime, so one is spare
 _RECENT = 128  # rows over which strangers are counted
+_FADING = 1 - 1 / _RECENT
+_USUAL_RATE = 1 / 256  # each row's part in the usual distance
 _CROWD = 12  # strangers among them that may be a new regime
 _STRANGERS = 48  # kept, to place a centre among
+
+
+class _OneRow:
+    """The kernels for one row, bound to their argument types: looking those up takes as long as the work."""
+
+    @cached_property
+    def nearest(self) -> Any:
+        return self._bound(nearest_one, b"", np.empty((2, 2)))
+
+    @cached_property
+    def absorb(self) -> Any:
+        return self._bound(absorb_one, b"", np.empty((2, 2)), np.empty((2, 2)), 0.0, 0.0)
+
+    @staticmethod
+    def _bound(kernel: Any, *examples: Any) -> Any:
+        return kernel if numba.config.DISABLE_JIT else kernel.compile(tuple(map(numba.typeof, examples)))
+
+
+one_row = _OneRow()
 
 
 def _without_wild(rows: Floats) -> Floats:
@@ -56,7 +80,7 @@ class KMeansStream:
         assignment, tally = self.state.assign(rows)
         limit, wild_limit = _FAR * self._usual or np.inf, _WILD * self._usual or np.inf
         far, wild, clipped = survey(assignment.state, limit, wild_limit)
-        self._crowd = self._crowd * (1 - 1 / _RECENT) ** len(rows) + far * min(_RECENT / len(rows), 1)
+        self._crowd = self._crowd * _FADING ** len(rows) + far * min(_RECENT / len(rows), 1)
         crowded = self._crowd >= _CROWD
         if far and (len(rows) < _RECENT or crowded):
             self._strangers.extend(rows[np.flatnonzero(assignment.costs > limit)[:: far // _STRANGERS + 1]])
@@ -66,20 +90,20 @@ class KMeansStream:
         if wild and not (crowded and wild >= _CROWD):
             _, tally = self.state.assign(rows[assignment.costs <= wild_limit])
         self._usual += (clipped / len(rows) - self._usual) * (
-            min(len(rows) / _EARLY_ROWS, 0.5) if self._usual else 1
+            min(len(rows) * _USUAL_RATE, 0.5) if self._usual else 1
         )
         return self.state.absorb(assignment, tally)
 
     def learn_packed(self, packed: bytes) -> bool:
         """`learn` for one row of packed floats. False, with nothing done, if the row needs `learn` itself."""
         state, usual = self.state, self._usual
-        if self._early is not None or not usual:
+        if self._early is not None:
             return False
-        cost = absorb_one(packed, state.centres, state.weights, state.memory, _FAR * usual)
-        if cost < 0:
+        cost = one_row.absorb(packed, state.centres, state.weights, state.memory, _FAR * usual)
+        if cost < 0.0:
             return False
-        self._crowd *= 1 - 1 / _RECENT
-        self._usual = usual + (cost - usual) / _EARLY_ROWS
+        self._crowd *= _FADING
+        self._usual = usual + (cost - usual) * _USUAL_RATE
         return True
 
     def _restart(self, earlier: Floats, rows: Floats) -> bool:

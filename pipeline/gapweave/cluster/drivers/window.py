@@ -9,16 +9,9 @@ from typing import Self
 
 import numpy as np
 
+from gapweave._kernels.kd_tree import Tree, bound
 from gapweave._kernels.lanes import WIDTH
-from gapweave._kernels.neighbours import (
-    Tree,
-    bound,
-    connect,
-    count_neighbours,
-    lane_masks,
-    largest_parts,
-    relink,
-)
+from gapweave._kernels.neighbours import connect, count_neighbours, lane_masks, largest_parts, relink
 from gapweave.cluster.drivers.density import NOISE, build_tree, label_by_cores, squared, tile_ranges
 from gapweave.cluster.drivers.rows import frozen
 from gapweave.panel import Arrays, Floats, Ints, Mask
