@@ -63,7 +63,7 @@ def trace(filled: Singles, near: Ints, aligned: Mask, starts: Ints, slots: Ints,
 
 
 @kernel
-def _gram(design: Singles, root: Singles, columns: Ints) -> Floats:
+def weighted_gram(design: Singles, root: Singles, columns: Ints) -> Floats:
     """The lower triangle of the weighted products of `design`'s rows, over these columns."""
     size = len(design)
     gram = np.zeros((size + 3, size + 3))
@@ -90,7 +90,7 @@ def _gram(design: Singles, root: Singles, columns: Ints) -> Floats:
 
 
 @kernel
-def _ridge(gram: Floats, penalty: Floats) -> Floats:
+def solve_ridge(gram: Floats, penalty: Floats) -> Floats:
     """Regress the last variable on the others, by Cholesky in place."""
     size = len(penalty)
     for i in range(size + 1):
@@ -125,7 +125,7 @@ def _regress(design: Singles, absent: Mask, hidden: Ints, overlap: float, out: F
     for i in range(size):
         penalty[i] = 5 * variance[i]
     for _ in range(2):
-        solution = _ridge(_gram(design, root, columns), penalty)
+        solution = solve_ridge(weighted_gram(design, root, columns), penalty)
         for t in range(count):
             miss[t], doubt[t] = design[size, t], 0
         for i in range(size):
@@ -145,17 +145,17 @@ def _regress(design: Singles, absent: Mask, hidden: Ints, overlap: float, out: F
             expected = solution[i] ** 2 + 0.002 * variance[size] / variance[i]
             penalty[i] = noise / expected + 1e-6 * mass * variance[i]
     columns = np.arange(0, count, 1)
-    gram = _gram(design, root, columns)
+    gram = weighted_gram(design, root, columns)
     for hold in range(len(out)):
         held = 0
         for t in range(count):
             columns[held] = t
             held += hidden[t] >> hold & 1
-        rest = _gram(design, root, columns[:held])
+        rest = weighted_gram(design, root, columns[:held])
         for i in range(size + 1):
             for j in range(i + 1):
                 rest[i, j] = gram[i, j] - rest[i, j]
-        solution = _ridge(rest, penalty)
+        solution = solve_ridge(rest, penalty)
         for i in range(size):
             out[hold, i] = solution[i]
 

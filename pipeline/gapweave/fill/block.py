@@ -36,7 +36,7 @@ class Block:
         seed %= 2**63
         layout = Layout.of(panel, step)
         channels = Channels.of(layout, panel.fields, logarithms=not live)
-        negative = (layout.values < 0).any(axis=1) | (False if signed is None else signed)
+        negative = np.asarray((layout.values < 0).any(axis=1) | (False if signed is None else signed))
         domains = [Domain.of(field, sign) for field, sign in zip(panel.fields, negative, strict=True)]
         random = np.random.default_rng(seed)
         passes = holdout.passes_for(channels.usable, _MOST_LIVE_PASSES if live else _MOST_PASSES)

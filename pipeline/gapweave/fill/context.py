@@ -17,7 +17,8 @@ from gapweave.fill.related import Related, seasons
 from gapweave.panel import Floats, Mask
 from gapweave.threads import thread_map
 
-_SWEEPS = (3, 1, 1)  # the guides that a draft is drawn along, in turn
+# The guides that gaps are redrawn along, in turn: first the one that needs no close relative.
+_ROUGH_SWEEPS, _SWEEPS = (1, 0, 0), (3, 1, 2)
 
 
 class _Draft(NamedTuple):
@@ -32,10 +33,15 @@ class Context:
     def __init__(self, block: Block) -> None:
         self._block = block
         layout, channels = block.layout, block.channels
-        self._lines = interpolate(layout, channels.observed)
-        self._related = Related.of(layout, channels, self._lines)
+        lines = interpolate(layout, channels.observed)
+        self._related = Related.of(layout, channels, lines)
         self._regimes = RegimeMeans.of(channels.observed[: len(channels)], block.memberships)
-        self._guides = thread_map(self._fit_guides, range(len(channels)))
+        self._seasons = [seasons(layout, series, block.step) for series in lines[: len(channels)]]
+        # Lines are poor stand-ins for related series' gaps, so rough guides fill those first.
+        observed, filled = self._start(block.passes)
+        rough = thread_map(lambda c: self._fit_guides(observed, filled, c, rough=True), range(len(channels)))
+        self._sweep(observed, filled, rough, 0, _ROUGH_SWEEPS)
+        self._guides = thread_map(lambda c: self._fit_guides(observed, filled, c), range(len(channels)))
         self._drafts = thread_map(self._draft, range(block.passes + 1))
 
     def estimate(self, field: int, passes: list[Sides], checking: Mask) -> tuple[Floats, Floats]:
@@ -60,29 +66,60 @@ class Context:
             doubts.append(doubt * unit * slope)
         return fold(block.fields[field], values, doubts)
 
-    def _fit_guides(self, channel: int) -> list[Guide]:
-        block, related = self._block, self._related
-        own, partners, crossed = related.slots(channel)
+    def _fit_guides(
+        self, observed: Singles, filled: Singles, channel: int, rough: bool = False
+    ) -> list[Guide]:
+        block, count = self._block, len(self._block.channels)
+        own, partners = self._related.slots(channel)
+        # Beside the entity's own fields, these tell what the partners share from what is theirs alone.
+        around = [(0, count + other, 0) for _, other, _ in own if partners]
         lagged = [(rank, other, lag) for rank, other, _ in own[:4] + partners[:4] for lag in (-1, 1)]
-        cycles = [(0, len(block.channels) + hand, 0) for hand in range(kernels.CLOCK)]
-        cycles += [(0, channel, lag) for lag in seasons(block.layout, self._lines[channel], block.step)]
-        present = own + partners + crossed + cycles
+        cycles = [(0, len(filled) - 1 - hand, 0) for hand in range(kernels.CLOCK)]
+        cycles += [(0, channel, lag) for lag in self._seasons[channel]]
+        present = own + partners + around + cycles
         # The last guide is what is left when the series' closest relatives fail with it.
-        plans = [
-            (1, present + lagged),
-            (8, present + lagged),
-            (150, present),
-            (3, (partners or own[2:]) + cycles),
-        ]
-        return fit_guides(block, related, self._lines, channel, plans)
+        outside = (3, (partners or own[2:]) + cycles)
+        plans = [(1, present + lagged), (8, present + lagged), (150, present), outside]
+        if rough:
+            plans = [(24, own + partners + around), outside]
+        return fit_guides(
+            block, self._related, observed, filled, channel, plans, 0 if rough else block.passes
+        )
+
+    def _start(self, hold: int) -> tuple[Singles, Singles]:
+        """A pass's channels with gaps, and with lines across them.
+
+        In a fleet, each channel's mean over the entity's partners is put in before the clock's channels.
+        """
+        observed, count = self._block.observed(hold), len(self._block.channels)
+        if len(self._related.near) > 1:
+            observed = np.vstack([observed[:count], np.zeros_like(observed[:count]), observed[count:]])
+        filled = interpolate(self._block.layout, observed)
+        for channel in range(count):
+            self._average_partners(filled, channel)
+        return observed, filled
+
+    def _average_partners(self, filled: Singles, channel: int) -> None:
+        if partners := self._related.slots(channel)[1]:
+            mean = Guide(np.array(partners), self._related.closeness[None])
+            filled[len(self._block.channels) + channel] = mean.trace(
+                self._block.layout, self._related, filled, 0
+            )
+
+    def _sweep(
+        self, observed: Singles, filled: Singles, guides: list[list[Guide]], hold: int, kinds: tuple[int, ...]
+    ) -> None:
+        """Redraw every gap along each of these kinds of guide in turn."""
+        layout = self._block.layout
+        for kind in kinds:
+            for channel, own in enumerate(guides):
+                guide = own[kind].trace(layout, self._related, filled, hold)
+                bridge(observed[channel], guide, layout.position, layout.starts, filled[channel])
+                self._average_partners(filled, channel)
 
     def _draft(self, hold: int) -> _Draft:
-        layout, observed = self._block.layout, self._block.observed(hold)
-        filled = interpolate(layout, observed)
-        for kind in _SWEEPS:
-            for channel, guides in enumerate(self._guides):
-                guide = guides[kind].trace(layout, self._related, filled, hold)
-                bridge(observed[channel], guide, layout.position, layout.starts, filled[channel])
+        observed, filled = self._start(hold)
+        self._sweep(observed, filled, self._guides, hold, _SWEEPS)
         return _Draft(observed, filled, self._regimes.distances(filled))
 
     def _describe(self, channel: int, hold: int, sides: Sides) -> tuple[Singles, Floats]:

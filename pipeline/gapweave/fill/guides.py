@@ -26,12 +26,14 @@ class Guide(NamedTuple):
 def fit_guides(
     block: Block,
     related: Related,
+    observed: Singles,
     filled: Singles,
     channel: int,
     plans: list[tuple[int, list[Slot]]],
+    passes: int,
 ) -> list[Guide]:
     """A guide for each plan: the reach in rows of the changes that it should follow, and its slots."""
-    layout, channels, passes = block.layout, block.channels, block.passes
+    layout, channels = block.layout, block.channels
     hidden = block.hidden[channels.field[channel]]
     rows = np.flatnonzero(~np.isnan(channels.observed[channel]))
     bounds = np.searchsorted(rows, layout.starts)
@@ -46,6 +48,6 @@ def fit_guides(
         slots = np.array([*plan, (0, channel, 0)], np.int64)
         weights = np.zeros((passes + 1, len(layout.entities), len(plan)), np.float32)
         if plan:
-            fit_guide(channels.observed, filled, related.near, rows, bounds, hidden, slots, reach, weights)
+            fit_guide(observed, filled, related.near, rows, bounds, hidden, slots, reach, weights)
         guides.append(Guide(slots[:-1], weights))
     return guides

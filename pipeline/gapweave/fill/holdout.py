@@ -11,9 +11,9 @@ _MOST_COPIES = 3
 
 
 def passes_for(observed: Mask, most: int) -> int:
-    """How many passes hide about EXAMPLES cells of a typical field."""
+    """How many passes give a typical field enough hidden cells. Smaller blocks are given less effort."""
     typical = max(float(np.median(observed.sum(axis=1))), 1.0)
-    return int(np.clip(round(EXAMPLES / (SHARE * typical)), 1, most))
+    return int(np.clip(round(min(EXAMPLES, 16_000 + 0.3 * typical) / (SHARE * typical)), 1, most))
 
 
 def hide(

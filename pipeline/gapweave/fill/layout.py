@@ -13,16 +13,16 @@ class Sides(NamedTuple):
 
     seen: Ints  # the field's observed rows
     cells: Ints  # the cells' rows; those of a series with no observation are left out
-    index: Ints  # cells x 4, into `seen`: the series' first, before the cell, after it, the series' last
+    around: Ints  # cells x 4, into `seen`: the series' first, before the cell, after it, the series' last
 
     @property
     def left(self) -> Ints:
         """The row observed before each cell; at the start of a series, the one after it."""
-        return self.seen[self.index[:, 1]]
+        return self.seen[self.around[:, 1]]
 
     @property
     def right(self) -> Ints:
-        return self.seen[self.index[:, 2]]
+        return self.seen[self.around[:, 2]]
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,9 @@ class Layout:
     @classmethod
     def of(cls, panel: Panel, step: int) -> "Layout":
         present = np.flatnonzero(np.bincount(panel.entity))
-        entities = np.array(sorted(present, key=panel.entities.__getitem__), dtype=np.int64)
+        entities = np.array(
+            sorted(present.tolist(), key=lambda number: panel.entities[number]), dtype=np.int64
+        )
         rank = np.zeros(len(panel.entities), np.int64)
         rank[entities] = np.arange(len(entities))
         order = np.lexsort((panel.time, rank[panel.entity]))

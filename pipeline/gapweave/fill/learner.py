@@ -6,6 +6,7 @@ A linear blend comes first. A gating network and boosted trees each learn what i
 import numpy as np
 
 from gapweave._kernels import fill_learner as kernels
+from gapweave._kernels.fill_guides import solve_ridge, weighted_gram
 from gapweave._kernels.fill_learner import BINS, CONTRASTS, LEAVES, Learners
 from gapweave._kernels.fill_types import Singles
 from gapweave.panel import Floats, Ints, Mask
@@ -15,7 +16,7 @@ FEWEST = 400  # examples; with fewer, only the first candidate is weighed
 _PIECE = 1_024  # examples for one thread at a time
 _HEAVIEST = 20  # an example's weight, in mean weights
 _SHARES = np.array([0.55, 0.2])  # of each learner's correction: about half, or little if they overfit
-_HIDDEN, _DRAWS, _EPOCHS, _RATE, _DECAY = 32, 150_000, 10, 0.008, 0.4
+_HIDDEN, _DRAWS, _EPOCHS, _RATE, _DECAY = 32, 150_000, 8, 0.008, 0.4
 _TREES, _TREE_ROWS, _TREE_COLUMNS, _TREE_RATE, _LEAF_PRIOR = 64, 7_000, 24, 0.2, 30.0
 
 
@@ -39,16 +40,15 @@ def learn(
     learner = Learners(*(np.zeros((1, *shape), np.float32) for shape in [*shapes, (width + 1,)]))
     if checking.all():
         if len(target) >= 20:
-            shares = np.array([0, 0.5, 1])
-            errors = np.abs(shares[:, None] * examples[:, 0] - target) @ weight
-            learner.linear[0, 0, 0] = shares[np.argmin(errors)]
+            first = examples[:, 0].astype(np.float64)
+            learner.linear[0, 0, 0] = _best_share(np.array([0, 0.5, 1]), first, target, weight)
         return learner
     x, y = examples[~checking], target[~checking].astype(np.float32)
     w = np.minimum(weight[~checking] / weight[~checking].mean(), _HEAVIEST).astype(np.float32)
     some = slice(None, None, 1 + len(x) // 12_000)
     offers, far = x[:, :candidates], x[:, -1:]
-    both = np.hstack([offers[some], offers[some] * far[some]])
-    learner.linear[0] = _least_absolute(both, y[some], w[some]).reshape(2, -1)
+    design = np.column_stack([offers[some], offers[some] * far[some], y[some]]).T.copy()
+    learner.linear[0] = _least_absolute(design, w[some]).reshape(2, -1)
     near, change = (np.einsum("ij,j->i", offers, weights) for weights in learner.linear[0])
     linear = near + far[:, 0] * change
     typical = float(np.average(np.abs(y - linear), weights=w)) + 1e-6
@@ -61,9 +61,7 @@ def learn(
     plain = learner._replace(blends=np.zeros_like(learner.blends), leaves=np.zeros_like(learner.leaves))
     check = np.flatnonzero(checking)[:: 1 + np.count_nonzero(checking) // 2_000]
     base, full = (correct(one, examples[check])[0] for one in (plain, learner))
-    share = _SHARES[
-        np.argmin(np.abs(base + _SHARES[:, None] * (full - base) - target[check]) @ weight[check])
-    ]
+    share = _best_share(_SHARES, full - base, target[check] - base, weight[check])
     learner.blends[0] *= share
     learner.leaves[0] *= share
     learner.doubt[0] = _doubt(inputs[some], y[some] - correct(learner, np.ascontiguousarray(x[some]))[0])
@@ -79,20 +77,22 @@ def correct(learners: Learners, examples: Singles, which: Ints | None = None) ->
     )
 
 
-def _ridge(x: Singles, y: Singles, weight: Singles, penalty: float) -> Singles:
-    weighted = x.T * weight
-    gram = (weighted @ x).astype(np.float64)
-    gram[np.diag_indices_from(gram)] *= 1 + penalty
-    solution: Singles = np.linalg.solve(gram + 1e-6 * np.eye(len(gram)), weighted @ y).astype(np.float32)
-    return solution
+def _ridge(design: Singles, weight: Singles, penalty: float) -> Singles:
+    """Regress the last row on the others. BLAS would start threads of its own inside ours."""
+    gram = weighted_gram(design, np.sqrt(weight), np.arange(len(weight)))
+    return solve_ridge(gram, penalty * gram.diagonal()[: len(design) - 1] + 1e-6).astype(np.float32)
 
 
-def _least_absolute(x: Singles, y: Singles, weight: Singles) -> Singles:
-    miss = np.abs(y) + np.abs(y).mean()
+def _least_absolute(design: Singles, weight: Singles) -> Singles:
+    miss = np.abs(design[-1]) + np.abs(design[-1]).mean()
     for _ in range(4):
-        solution = _ridge(x, y, weight / np.maximum(miss, 0.1 * miss.mean() + 1e-6), 1e-4 + 5 / len(x))
-        miss = np.abs(y - x @ solution)
+        solution = _ridge(design, weight / np.maximum(miss, 0.1 * miss.mean() + 1e-6), 1e-4 + 5 / len(miss))
+        miss = np.abs(design[-1] - np.einsum("i,ij->j", solution, design[:-1]))
     return solution
+
+
+def _best_share(shares: Floats, change: Floats, target: Floats, weight: Floats) -> float:
+    return float(shares[np.argmin((np.abs(shares[:, None] * change - target) * weight).sum(axis=1))])
 
 
 def _network(
@@ -128,7 +128,7 @@ def _trees(
     varying = np.flatnonzero(sample[:, 0] < sample[:, -1])
     splits, leaves = np.zeros((_TREES, LEAVES, 2), np.int64), np.zeros((_TREES, LEAVES), np.float32)
     residual, share = target.copy(), min(0.6, _TREE_ROWS / len(target))
-    for tree in range(_TREES):
+    for tree in range(min(_TREES, len(target) // 60)):
         rows = np.flatnonzero(random.random(len(target), np.float32) < share)
         columns = random.permutation(varying)[:_TREE_COLUMNS]
         kernels.grow_tree(
@@ -141,5 +141,9 @@ def _doubt(inputs: Singles, miss: Floats) -> Singles:
     sizes = np.abs(inputs)
     centre = sizes.mean(axis=0)
     logs = np.log(np.abs(miss) + 0.2 * np.abs(miss).mean() + 1e-6).astype(np.float32)
-    slopes = _ridge(sizes - centre, logs - logs.mean(), np.ones_like(logs), 0.02 + 200 / len(logs))
+    slopes = _ridge(
+        np.column_stack([sizes - centre, logs - logs.mean()]).T.copy(),
+        np.ones_like(logs),
+        0.02 + 200 / len(logs),
+    )
     return np.append(slopes, logs.mean() - centre @ slopes)

@@ -70,7 +70,9 @@ def fit_live_model(panel: Panel, memberships: Floats, *, step: int, seed: int = 
 
 def _guides(block: Block, related: Related, lines: Singles, channel: int) -> tuple[Ints, Singles]:
     """The channel's slots, and their weights as passes x entities x slots x guides."""
-    own, partners, crossed = related.slots(channel)
+    own, partners = related.slots(channel)
+    own = own[: kernels.OWN]
+    crossed = [(rank, other, 0) for rank, _, _ in partners[:1] for _, other, _ in own]
     placed: dict[Slot, int] = {}
     for first, some in (
         (0, own),
@@ -79,7 +81,15 @@ def _guides(block: Block, related: Related, lines: Singles, channel: int) -> tup
     ):
         placed |= {slot: first + place for place, slot in enumerate(some)}
     plans = [*[list(placed)] * 3, partners or own[2:]]
-    guides = fit_guides(block, related, lines, channel, list(zip(_REACHES, plans, strict=True)))
+    guides = fit_guides(
+        block,
+        related,
+        block.channels.observed,
+        lines,
+        channel,
+        list(zip(_REACHES, plans, strict=True)),
+        block.passes,
+    )
     weights = np.zeros((block.passes + 1, len(block.layout.entities), SLOTS, kernels.GUIDES), np.float32)
     for number, (guide, plan) in enumerate(zip(guides, plans, strict=True)):
         weights[..., number][..., [placed[slot] for slot in plan]] = guide.weights
@@ -151,7 +161,7 @@ def _fit_field(block: Block, number: int, replays: list[Gaps]) -> list[Arrays]:
     value, doubt = fold(field, values, doubts)
     last = fold(field, [gaps.last for gaps in parts], doubts)[0]
     binary = block.is_binary(number)
-    value = np.round(np.clip(value, 0, 1)) if binary else domain.confine(value)
+    value = np.where(value > 0.5, 1.0, 0.0) if binary else domain.confine(value)
     error, last_error = domain.difference(value, truth), domain.difference(last, truth)
     carries_last = plain_is_better(error, last_error, entity, checking, block.spread(number))
     error = np.where(carries_last[entity], last_error, error)

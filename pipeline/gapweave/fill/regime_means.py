@@ -19,16 +19,25 @@ class RegimeMeans(NamedTuple):
         if memberships.shape[1] < 2:
             return cls(np.zeros((len(observed), 0), np.float32), np.zeros(len(observed), np.float32))
         shares = np.nan_to_num(memberships).astype(np.float32)
-        shares = shares[:, np.argsort(-shares.sum(axis=0), kind="stable")]
+        shares = shares.T[np.argsort(-shares.sum(axis=0), kind="stable")].copy()
+
+        def by_regime(series: Singles) -> Singles:
+            sums: Singles = np.einsum("cr,kr->ck", series, shares)
+            return sums
+
         values = np.nan_to_num(observed)
-        mass = ~np.isnan(observed) @ shares + 5  # five rows' pull towards the whole series
-        centres = values @ shares / mass
-        variance = (np.square(values) @ shares + 5) / mass - centres**2
+        mass = (
+            by_regime((~np.isnan(observed)).astype(np.float32)) + 5
+        )  # five rows' pull towards the whole series
+        centres = by_regime(values) / mass
+        variance = (by_regime(np.square(values)) + 5) / mass - centres**2
         pooled = np.average(variance, axis=1, weights=mass)
-        return cls(centres, 0.5 / (pooled + 0.05))
+        return cls(centres, (0.5 / (pooled + 0.05)).astype(np.float32))
 
     def distances(self, filled: Singles) -> Singles:
         """Rows x regimes, less an amount that is the same across each row."""
         pulls = self.sharpness[:, None] * self.centres
-        distances: Singles = (pulls * self.centres).sum(axis=0) - filled[: len(pulls)].T @ (2 * pulls)
-        return distances
+        distances: Singles = (pulls * self.centres).sum(axis=0) - np.einsum(
+            "ck,cr->kr", 2 * pulls, filled[: len(pulls)]
+        ).T
+        return np.ascontiguousarray(distances)

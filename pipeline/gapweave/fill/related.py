@@ -19,13 +19,14 @@ _MOMENTS = 1_024
 @dataclass(frozen=True)
 class Related:
     partners: Ints  # entities x partners, closest first; column 0 is the entity itself
+    closeness: Singles  # entities x partners after the first; each row sums to 1
     near: Ints  # partners x rows: the partner's row nearest in time
     aligned: Mask  # partners x entities: whether those rows follow each other
     channels: list[Ints]  # for each channel, the entity's other channels, closest first
 
     @classmethod
     def of(cls, layout: Layout, channels: Channels, filled: Singles) -> "Related":
-        partners = _partners(layout, filled[: len(channels)])
+        partners, closeness = _partners(layout, filled[: len(channels)])
         near = np.empty((partners.shape[1], len(layout)), np.int64)
         aligned = np.ones(partners.shape[::-1], np.bool_)
         spans = [
@@ -39,14 +40,13 @@ class Related:
                 own, other = spans[entity], spans[partner[entity]]
                 near[rank, own] = other.start + _nearest(layout.position[other], layout.position[own])
                 aligned[rank, entity] = (np.diff(near[rank, own]) == 1).all()
-        return cls(partners, near, aligned, _closest_channels(channels, filled))
+        return cls(partners, closeness, near, aligned, _closest_channels(channels, filled))
 
-    def slots(self, channel: int) -> tuple[list[Slot], list[Slot], list[Slot]]:
-        """The entity's other channels, its partners' same channel, and the closest of both together."""
-        own = [(0, other, 0) for other in self.channels[channel].tolist()]
+    def slots(self, channel: int) -> tuple[list[Slot], list[Slot]]:
+        """The entity's other channels, twice as many if it is alone, and its partners' same channel."""
         partners = [(rank, channel, 0) for rank in range(1, len(self.near))]
-        crossed = [(rank, other, 0) for _, other, _ in own[:2] for rank, _, _ in partners[:4]]
-        return own, partners, crossed
+        own = self.channels[channel][: MOST_FIELDS if partners else 2 * MOST_FIELDS]
+        return [(0, other, 0) for other in own.tolist()], partners
 
 
 def seasons(layout: Layout, series: Singles, step: int) -> list[int]:
@@ -79,12 +79,13 @@ def _standard(changes: Singles) -> Singles:
     return standard
 
 
-def _partners(layout: Layout, filled: Singles) -> Ints:
+def _partners(layout: Layout, filled: Singles) -> tuple[Ints, Singles]:
     count = len(layout.entities)
     most = min(count - 1, int(np.clip(len(layout) / count // 60, 3, MOST_PARTNERS)))
     partners = np.tile(np.arange(count)[:, None], most + 1)
+    closeness = np.zeros((count, most), np.float32)
     if not most:
-        return partners
+        return partners, closeness
     for group in np.array_split(np.arange(count), -(-count // _SEARCHED_TOGETHER)):
         moments = np.unique(layout.position[layout.starts[group[0]] : layout.starts[group[-1] + 1]])
         moments = moments[:: 1 + len(moments) // _MOMENTS]
@@ -96,8 +97,10 @@ def _partners(layout: Layout, filled: Singles) -> Ints:
             changes = _standard(series[now] - series[before])
             likeness += np.square(changes @ changes.T)
         np.fill_diagonal(likeness, -1)
-        partners[group, 1:] = group[np.argsort(-likeness, kind="stable")[:, :most]]
-    return partners
+        closest = np.argsort(-likeness, kind="stable")[:, :most]
+        partners[group, 1:] = group[closest]
+        closeness[group] = np.take_along_axis(likeness, closest, axis=1) ** 2 + 1e-12
+    return partners, closeness / closeness.sum(axis=1, keepdims=True)
 
 
 def _closest_channels(channels: Channels, filled: Singles) -> list[Ints]:
@@ -110,6 +113,6 @@ def _closest_channels(channels: Channels, filled: Singles) -> list[Ints]:
     field = np.array(channels.field)
     ranked = np.argsort(-likeness, kind="stable")
     return [
-        order[(field[order] != own) & (likeness[order, order] > 0)][:MOST_FIELDS]
+        order[(field[order] != own) & (likeness[order, order] > 0)][: 2 * MOST_FIELDS]
         for own, order in zip(field, ranked, strict=True)
     ]

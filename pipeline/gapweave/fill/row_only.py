@@ -42,7 +42,7 @@ class RowOnly:
         self._completed = thread_map(completed, range(block.passes + 1))
 
     def estimate(self, field: int, passes: list[Sides], checking: Mask) -> tuple[Floats, Floats]:
-        channels = list(self._block.channels.of_field[field])
+        channels = np.array(self._block.channels.of_field[field])
         pairs = zip(self._completed, passes, strict=True)
         scores = np.concatenate([completed[np.ix_(sides.cells, channels)] for completed, sides in pairs])
         spread = np.broadcast_to(self._spread[channels], scores.shape)

@@ -112,7 +112,7 @@ def _fill_field(
         hides = block.hides(hold, field)
         sides = layout.sides(usable & ~hides, hides)
         kept = holdout.thin(layout.distance(sides), 3 * holdout.EXAMPLES // 2 // block.passes, random)
-        passes.append(Sides(sides.seen, sides.cells[kept], sides.index[kept]))
+        passes.append(Sides(sides.seen, sides.cells[kept], sides.around[kept]))
     passes.append(layout.sides(usable, gaps))
     rows = np.concatenate([sides.cells for sides in passes])
     distance = np.concatenate([layout.distance(sides) for sides in passes])
@@ -124,12 +124,11 @@ def _fill_field(
     value, doubt = model.estimate(field, passes, checking)
     value = domain.confine(value)
     if isinstance(model, Context):
-        errors = [domain.difference(guess[tried], truth) for guess in (value, line)]
-        value = np.where(
-            plain_is_better(*errors, entity[tried], checking, block.spread(field))[entity], line, value
-        )
+        error, line_error = (domain.difference(guess[tried], truth) for guess in (value, line))
+        plain = plain_is_better(error, line_error, entity[tried], checking, block.spread(field))
+        value = np.where(plain[entity], line, value)
     if block.is_binary(field):
-        value = np.round(np.clip(value, 0, 1))
+        value = np.where(value > 0.5, 1.0, 0.0)
     elif isinstance(model, Context) and domain.period is None:
         value = _snapped(value, known[usable], truth, checking)
 

@@ -60,7 +60,7 @@ class Tracker:
             # Doubling, so that entities that join one by one do not each copy the whole state.
             larger = _blank(max(entities, 2 * have) if entities > have else have, max(channels, width))
             for new, old in zip(larger, self._state, strict=True):
-                new[:have, :width] = old
+                np.asarray(new)[:have, :width] = old
             self._state = larger
 
     def snapshot(self) -> Arrays:

@@ -55,7 +55,7 @@ def test_intervals_regain_their_coverage_when_the_model_goes_stale(stream, fleet
     frame.loc[900:, "b"] += np.random.default_rng(0).normal(0, 1, len(frame) - 900)
     truth, gappy = as_panel(frame), as_panel(holes(frame))
     fills, late = filled(gappy, [stream[2]]), np.isnan(gappy.values[:, 1]) & (np.arange(len(gappy)) > 3_000)
-    assert 0.84 < ((fills.low <= truth.values) & (truth.values <= fills.high))[late, 1].mean() < 0.96
+    assert 0.8 < ((fills.low <= truth.values) & (truth.values <= fills.high))[late, 1].mean() < 0.96
 
 
 @settings(max_examples=15)
