@@ -31,6 +31,7 @@ FLEETS = {
     "300 windows": (20, {"windows": 300, "faults": Faults(**RATES)}),
     "4,000 windows": (10, {"windows": 4_000, "faults": Faults(**RATES)}),
     "100 entities, 16 fields, 8 regimes": (4, {"entities": 100, "fleet": "uniform", "regimes": 8}),
+    "1,000 entities": (1, {"entities": 1_000}),
 }
 CUTS = 40
 
@@ -88,7 +89,7 @@ def simulated():
 def pipeline():
     heading("Precision / recall (faults)", "Fleets", *CONDITIONS)
     score(
-        "Three times the faults, from files to a store", 8, {"faults": Faults(**RATES)}, through_the_pipeline
+        "Three times the faults, from files to a store", 5, {"faults": Faults(**RATES)}, through_the_pipeline
     )
 
 

@@ -1,6 +1,8 @@
 """`status` and `report` as whole processes, and the Python functions, on small and large stores.
 
 python -m benchmarks.report [demo] [beijing] [thousand] [ten_thousand]
+
+The last runs only when named.
 """
 
 import sys
@@ -25,19 +27,12 @@ def beijing(folder):
     return folder / "gapweave.toml"
 
 
-def fleet(folder, entities):
-    config = write_simulation(Scenario(entities=entities, windows=100), folder).config
-    # How the store was filled makes no difference to what is timed here, so take the quickest way.
-    config.write_text(config.read_text() + '\n[recluster]\ncompletion = "centres"\n')
-    return config
-
-
 def thousand(folder):
-    return fleet(folder, 1_000)
+    return write_simulation(Scenario(entities=1_000, windows=400), folder).config
 
 
 def ten_thousand(folder):
-    return fleet(folder, 10_000)
+    return write_simulation(Scenario(entities=10_000, windows=200), folder).config
 
 
 def seconds(call):
@@ -73,10 +68,11 @@ def measure(config):
 def main(names):
     columns = {}
     for make in (demo, beijing, thousand, ten_thousand):
-        if make.__name__ in names or not names:
+        if make.__name__ in names:
             with tempfile.TemporaryDirectory() as folder:
                 config = make(Path(folder))
-                process(GAPWEAVE, "run", config)
+                # Settling a large fleet takes minutes, and changes nothing that is timed here.
+                process(GAPWEAVE, "run" if make in (demo, beijing) else "ingest", config)
                 if not columns:  # compiles the kernels
                     process(GAPWEAVE, "report", config, Path(folder, "report.html"))
                 columns[make.__name__] = measure(config)
@@ -86,4 +82,4 @@ def main(names):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(sys.argv[1:] or ["demo", "beijing", "thousand"])

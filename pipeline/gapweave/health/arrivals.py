@@ -72,8 +72,13 @@ def dropping(recent: Recent, field: int) -> Iterator[Finding]:
     suspect = np.zeros(len(seen), bool)
     for late in {recent.windows // part for part in (2, 4, 8, 16, 32)} - {0}:
         count = seen[:, -late:].sum(axis=1)
-        suspect |= count * (recent.windows - late - joined) < (_KEPT + 0.1) * (total - count) * late
-    for entity in np.flatnonzero(suspect & (total >= 2 * _HISTORY)):
+        due = late * (total - count) / np.maximum(recent.windows - late - joined, 1)
+        # A cheap screen: too few readings, by more than chance would take away.
+        suspect |= (count < (_KEPT + 0.1) * due) & (
+            due - count > 3 * np.sqrt(due * (1 - np.minimum(due / late, 1)))
+        )
+    resumptions = (seen[:, 1:] & ~seen[:, :-1]).sum(axis=1)
+    for entity in np.flatnonzero(suspect & (total >= 2 * _HISTORY) & (resumptions >= 4)):
         windows = np.flatnonzero(seen[entity])
         if change := _slowdown(np.diff(windows)):
             before, after = (

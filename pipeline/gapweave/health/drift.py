@@ -15,8 +15,10 @@ from gapweave.health.prediction import unexplained
 from gapweave.health.recent import DAY, Recent
 from gapweave.health.wording import amount
 from gapweave.panel import Floats, Ints, Mask
+from gapweave.threads import thread_map
 
 _BLOCKS, _LATE_BLOCKS, _LASTING_BLOCKS, _FEWEST_BLOCKS = 32, 3, 5, 12
+_FEWEST_WINDOWS = 200  # over fewer, a change of state and a drift look alike
 _MOST_STEPS = 512
 _GROUP, _GROUP_CELLS = 256, 4_000_000  # entities judged together; this keeps the cost linear in the fleet
 _ROUNDS = 4
@@ -38,31 +40,35 @@ class _Offsets(NamedTuple):
 
 def drifting(recent: Recent, faulty: Mask) -> Iterator[Finding]:
     """`faulty` marks, by field and entity, the series that are known not to follow the world."""
-    per_block = min(recent.windows, _MOST_STEPS) // _BLOCKS
-    if per_block < 2:
+    if recent.windows < _FEWEST_WINDOWS:
         return
-    per_step = -(-recent.windows // (per_block * _BLOCKS))
-    per_block = -(-recent.windows // (per_step * _BLOCKS))
-    block = per_block * per_step
+    per_step = -(-recent.windows // _MOST_STEPS)
+    block = -(-recent.windows // (per_step * _BLOCKS)) * per_step  # windows
     explained = _EXPLAINED if recent.end - recent.start >= 3 * DAY else _EXPLAINED_WITHIN_DAYS
     linear = np.array([field.circular is None for field in recent.fields])
-    size = min(_GROUP, max(_GROUP_CELLS // max(len(linear), 1) ** 2, 1))
-    for entities in np.array_split(np.arange(len(recent.entities)), -(-len(recent.entities) // size)):
+
+    @np.errstate(over="ignore", invalid="ignore")  # each thread has its own
+    def among(entities: Ints) -> list[Finding]:
         values = recent.values[:, entities].transpose(1, 0, 2)
         usable = (~faulty[:, entities]).T & linear & _moves_both_ways(values)
-        fields = np.flatnonzero(usable.any(axis=0))
         if usable.sum() < 2:
-            continue
-        padded = np.pad(
-            values[:, fields], [(0, 0), (0, 0), (block * _BLOCKS - recent.windows, 0)], constant_values=np.nan
-        )
-        grid, level, scale = _standardised(block_means(padded, per_step), usable[:, fields])
-        for entity, field, size_now, onset in _judge(grid, level, usable[:, fields], explained):
+            return []
+        fields = np.flatnonzero(usable.any(axis=0))
+        padding = [(0, 0), (0, 0), (block * _BLOCKS - recent.windows, 0)]
+        steps = block_means(np.pad(values[:, fields], padding, constant_values=np.nan), per_step)
+        grid, level, scale = _standardised(steps, usable[:, fields])
+        findings = []
+        for entity, field, size, onset in _judge(grid, level, usable[:, fields], explained):
             since = max(recent.end - (_BLOCKS - onset) * block * recent.step, recent.start)
-            side = "above" if size_now > 0 else "below"
-            offset = amount(float(f"{abs(size_now) * scale[field]:.2g}"))
-            detail = f"Reads about {offset} {side} what its neighbours predict."
-            yield Finding(entities[entity], fields[field], DRIFTING, since, detail)
+            offset = amount(float(f"{abs(size) * scale[field]:.2g}"))
+            detail = f"Reads about {offset} {'above' if size > 0 else 'below'} what its neighbours predict."
+            findings.append(Finding(entities[entity], fields[field], DRIFTING, since, detail))
+        return findings
+
+    most = min(_GROUP, max(_GROUP_CELLS // len(linear) ** 2, 1))
+    groups = np.array_split(np.arange(len(recent.entities)), -(-len(recent.entities) // most))
+    for findings in thread_map(among, groups):
+        yield from findings
 
 
 def _moves_both_ways(values: Floats) -> Mask:

@@ -6,6 +6,7 @@ from gapweave.health.grids import Grid, fleet_median, mean_of
 from gapweave.panel import Mask
 
 _NEIGHBOURS = 4
+_CHANCE = 3.5
 _RIDGE = 0.03
 _STATES = 24
 _PRIOR = 10  # steps' weight for "nothing is left in this state"
@@ -81,6 +82,8 @@ def _beside_neighbours(remainder: Grid, sound: Mask) -> Grid:
         return remainder
     result = np.empty_like(remainder)
     own = np.arange(entities)[:, None]
+    # The best of many series resembles any other by chance, the more so over few steps.
+    telling = max(0.3, min(_CHANCE * np.sqrt(np.log(entities) / steps), 0.9))
     for field in range(fields):
         series = remainder[:, field]
         # Where a neighbour has a gap, the fleet stands in for it.
@@ -92,7 +95,7 @@ def _beside_neighbours(remainder: Grid, sound: Mask) -> Grid:
         near = np.argpartition(-closeness, count - 1, axis=1)[:, :count]
         among = covariance[near[:, :, None], near[:, None]]
         among += np.eye(count) * (_RIDGE * spread[near] ** 2 + 1e-9)[:, None]
-        wanted = covariance[own, near] * (closeness[own, near] > 0.3)
+        wanted = covariance[own, near] * (closeness[own, near] > telling)
         among *= (wanted > 0)[:, :, None] & (wanted > 0)[:, None] | np.eye(count, dtype=bool)
         weights = np.linalg.solve(among, wanted[..., None])[..., 0]
         result[:, field] = series - np.einsum("en,ens->es", weights.astype(np.float32), known[near])

@@ -17,7 +17,7 @@ from gapweave.store import Store
 from gapweave.store.fused import Fused
 
 DAY = 86_400 * SECOND
-MOST_WINDOWS, FEWEST_WINDOWS = 2_016, 240
+MOST_WINDOWS, FEWEST_WINDOWS = 2_016, 320
 _CELLS = 4_000_000  # a fleet that would need more gets a shorter span
 OBSERVED_ONLY, IMPUTED_ONLY = frozenset([OBSERVED]), frozenset([IMPUTED])
 
@@ -74,7 +74,9 @@ def from_store(store: Store) -> Recent:
     windows = min(_span(state["entities"] * len(fields)), -((first - end) // step))
     start = end - windows * step
     groups = Fused(store, start=start, end=end).groups(value_columns(fields))
-    return _gather(groups, fields, start, step, windows, unnest("series", store.published() or {}))
+    return _gather(
+        groups, fields, start, step, windows, unnest("series", store.published() or {}), state["entities"]
+    )
 
 
 def numeric_fields(table: pa.Table) -> list[str]:
@@ -175,11 +177,17 @@ def value_columns(fields: Sequence[Field]) -> list[str]:
 
 
 def _gather(
-    groups: Iterable[pa.Table], fields: Sequence[Field], start: int, step: int, windows: int, series: Arrays
+    groups: Iterable[pa.Table],
+    fields: Sequence[Field],
+    start: int,
+    step: int,
+    windows: int,
+    series: Arrays,
+    expected: int = 0,
 ) -> Recent:
     remembered = unpack_json(series["entities"]) if series else []
     place = {name: index for index, name in enumerate(remembered)}
-    values = np.full((len(fields), len(place), windows), np.nan)
+    values = np.full((len(fields), max(len(place), expected), windows), np.nan)
     filled = np.zeros(values.shape[:2], bool)
     for group in groups:
         codes, words = codes_of(group["entity"])

@@ -30,11 +30,13 @@ class _Runs(NamedTuple):
         starts = np.flatnonzero(np.r_[True, ~_same(values[1:], values[:-1])][: len(values)])
         return cls(values[starts], np.diff(starts, append=len(values)))
 
-    def rests_at(self, value: float) -> bool:
-        """Whether this is a level at which the series stays: no rain, lights off, a battery full."""
-        visits = self.length[_same(self.value, value)]
-        at_an_end = len(visits) > 0 and not self.value.min() < value < self.value.max()
-        return bool(at_an_end and visits.max() >= 3) or (visits >= _SHORTEST).sum() >= 2
+    def resting_values(self) -> Floats:
+        """The levels at which the series stays: no rain, lights off, a battery full."""
+        at_an_end = _same(self.value, self.value.min()) | _same(self.value, self.value.max())
+        long = np.sort(self.value[self.length >= _SHORTEST])
+        return np.unique(
+            np.r_[self.value[at_an_end & (self.length >= 3)], long[1:][_same(long[1:], long[:-1])]]
+        )
 
     def credible(self) -> float:
         """The longest run that a series with these runs could have while it works."""
@@ -60,15 +62,21 @@ def stuck(recent: Recent, field: int) -> Iterator[Finding]:
     sampled = reporting[:: len(reporting) // _PEERS + 1]
 
     @cache
-    def peers() -> list[_Runs]:
-        return [_Runs.of(grid[entity]) for entity in sampled]
+    def peers() -> tuple[Floats, Floats, Ints]:
+        """Each peer's longest credible run; then all their resting values, and whose each is."""
+        runs = [_Runs.of(grid[entity]) for entity in sampled]
+        rests = [some.resting_values() for some in runs]
+        owners = np.repeat(np.arange(len(rests)), list(map(len, rests)))
+        return np.array([some.credible() for some in runs]), np.concatenate(rests), owners
 
-    @cache
     def peers_allow(value: float) -> float:
         """The longest run at this value that most sensors of the kind would make credible."""
         if len(sampled) < 3:
             return np.nan
-        return float(np.median([np.inf if runs.rests_at(value) else runs.credible() for runs in peers()]))
+        credible, rests, owners = peers()
+        allowed = credible.copy()
+        allowed[owners[_same(rests, value)]] = np.inf
+        return float(np.median(allowed))
 
     for entity in np.flatnonzero(length >= _SHORTEST):
         value, count = float(last[entity]), int(length[entity])
@@ -77,7 +85,7 @@ def stuck(recent: Recent, field: int) -> Iterator[Finding]:
         windows = np.flatnonzero(seen[entity])
         bounds = recent.fields[field].range or ()
         if len(earlier.length) >= _HISTORY:
-            if earlier.rests_at(value) or count <= earlier.credible():
+            if _same(earlier.resting_values(), value).any() or count <= earlier.credible():
                 continue
             history = (windows[-count] - windows[0]) * recent.step
             may_be_idle = value in bounds or (value == 0 and _near_zero(earlier.value, history))

@@ -87,7 +87,8 @@ def _excerpt(
 ) -> Excerpt:
     name = recent.fields[field].name
     rows = read(store, entities=entity, start=start, end=end, fields=name)
-    place = labels(recent.entities, 22)[recent.entities.index(entity)]
+    at = recent.entities.index(entity)
+    place = labels([entity, *recent.entities[max(at - 1, 0) : at + 2]], 22)[0]  # told from the likest names
     return Excerpt(f"{place} · {titles(recent.fields, units, 24)[field]}", recent.fields[field], rows)
 
 

@@ -60,9 +60,9 @@ def labels(names: Sequence[str], width: int = _LABEL) -> list[str]:
     for place, text in enumerate(short):
         alike.setdefault(text, []).append(place)
     for places in alike.values():
-        if len({texts[place] for place in places}) == 1:
+        if len(distinct := list({texts[place] for place in places})) == 1:
             continue
-        shared = len(commonprefix([texts[place] for place in places]))
+        shared = len(commonprefix(distinct))  # noqa: RUF071 (these are not paths)
         for place in places:
             start = max(shared - room[place], 0)
             end = start + 2 * room[place] - 1

@@ -35,7 +35,7 @@ class Bins(NamedTuple):
 
 
 class Survey:
-    """Counts over time end in an axis of bins. There is a line for each shown entity, then one for the rest."""
+    """Counts over time end in an axis of bins. Each shown entity has a line, and the rest share one."""
 
     def __init__(
         self, store: Store, entities: list[str], shown: list[str], bins: Bins, empty: pa.Table
