@@ -14,6 +14,8 @@ from gapweave.sources.limits import MAX_NESTING, TOO_DEEP
 from gapweave.sources.sheet import Sheet, SheetBuilder
 
 _RECORDS_A_SHEET = 50_000
+_PACK_SAMPLE = 100  # records that show whether an array is SenML
+_SKIMMER = json.JSONDecoder(parse_int=len)  # only finds where a value ends
 _NOT_BLANK = re.compile(r"\S")
 
 
@@ -38,8 +40,9 @@ def _is_whole(line: bytes) -> bool:
 def parse_document(data: bytes, time_column: str) -> Iterator[Sheet]:
     """Its records, numbered in order in place of lines."""
     try:
-        records = [record for value in _values(data.decode()) for record in _records(value, time_column)]
-        texts = [_written(record, 0) for record in records]
+        texts = list(_record_texts(data.decode(), time_column))
+        is_pack = senml.is_pack(_objects(texts[:_PACK_SAMPLE]))
+        records = [DECODER.decode(text) for text in texts] if is_pack else []
     except UnicodeDecodeError:
         raise InputError("it is not UTF-8, as JSON must be. Set `encoding` in the source.") from None
     except json.JSONDecodeError as error:
@@ -48,7 +51,7 @@ def parse_document(data: bytes, time_column: str) -> Iterator[Sheet]:
         ) from None
     except RecursionError:
         raise InputError(f"{TOO_DEEP}.") from None
-    if all(isinstance(record, Pairs) for record in records) and senml.is_pack(records):
+    if is_pack and all(isinstance(record, Pairs) for record in records):
         builder = SheetBuilder()
         senml.add_pack(builder, range(len(records)), records, None)
         yield builder.sheet(Cells.of(texts))
@@ -57,17 +60,38 @@ def parse_document(data: bytes, time_column: str) -> Iterator[Sheet]:
         yield parse_json_lines("\n".join([*texts[start : start + _RECORDS_A_SHEET], ""]).encode())
 
 
-def _values(text: str) -> Iterator[Any]:
-    """The values that follow each other in `text`, as `jq` prints them."""
-    at = 0
-    while start := _NOT_BLANK.search(text, at):
-        value, at = DECODER.raw_decode(text, start.start())
-        yield value
+def _objects(texts: list[str]) -> list[Pairs]:
+    return [value for value in map(DECODER.decode, texts) if isinstance(value, Pairs)]
+
+
+def _record_texts(text: str, time_column: str) -> Iterator[str]:
+    """Each record on one line. Several values may follow each other, as `jq` prints them."""
+    at = _skip(text, 0)
+    while at < len(text):
+        if text[at] != "[":
+            value, at = DECODER.raw_decode(text, at)
+            yield from (_written(record, 0) for record in _records(value, time_column))
+        else:
+            # An item at a time, so that a large array is never held as objects.
+            while text[(at := _skip(text, at + 1)) : at + 1] != "]":
+                end = _SKIMMER.raw_decode(text, at)[1]
+                yield text[at:end].replace("\n", "")
+                if text[(at := _skip(text, end)) : at + 1] == "]":
+                    break
+                if text[at : at + 1] != ",":
+                    raise json.JSONDecodeError("Expecting ',' or ']'", text, at)
+            at += 1
+        at = _skip(text, at)
+
+
+def _skip(text: str, at: int) -> int:
+    found = _NOT_BLANK.search(text, at)
+    return found.start() if found else len(text)
 
 
 def _records(value: Any, time_column: str) -> list[Any]:
     if not isinstance(value, Pairs):
-        return value if isinstance(value, list) else [value]
+        return [value]
     shared = [(key, item) for key, item in value if not isinstance(item, list)]
     parts = (value, *(item for _, item in value if isinstance(item, Pairs)))
     lists = [item for _, item in value if type(item) is list and item and isinstance(item[0], Pairs)]
