@@ -26,10 +26,10 @@ def backtest(
     frame: Any,
     time: str = "time",
     entity: str | None = "entity",
-    live: bool = False,
     *,
-    method: str = "context",
     fields: Declared | None = None,
+    live: bool = False,
+    method: str = "context",
     regimes: int | None = None,
     seed: int = 0,
 ) -> pa.Table:

@@ -8,12 +8,19 @@ from gapweave.panel import Floats, Ints, Mask
 EXAMPLES = 40_000  # hidden cells of each field
 SHARE = 0.1  # of observed cells, hidden in each pass
 _MOST_COPIES = 3
+_MOST_CELLS = 24_000_000  # over all passes, each of which holds a copy of the block
 
 
 def passes_for(observed: Mask, most: int) -> int:
     """How many passes give a typical field enough hidden cells. Smaller blocks are given less effort."""
     typical = max(float(np.median(observed.sum(axis=1))), 1.0)
-    return int(np.clip(round(min(EXAMPLES, 16_000 + 0.3 * typical) / (SHARE * typical)), 1, most))
+    return int(
+        np.clip(
+            round(min(EXAMPLES, 16_000 + 0.3 * typical) / (SHARE * typical)),
+            1,
+            max(min(most, _MOST_CELLS // observed.size), 1),
+        )
+    )
 
 
 def hide(

@@ -18,7 +18,7 @@ from gapweave.regimes.fit import fit_regimes
 
 _REGIME_SAMPLE = 8_000  # rows
 _FIRST_CHECKPOINT = 64  # windows
-_LIVE_MEMORY = 150_000, 1_000  # a live model is fitted to this many rows, or windows if that is more
+_LIVE_MEMORY = 150_000, 300  # a live model is fitted to this many rows, or windows if that is more
 
 
 def impute(
