@@ -1,4 +1,4 @@
-"""Race the clustering library against its peers: python -m benchmarks.cluster [RACE...] [--shapes 16x8 beijing]"""
+"""Race the clustering library: python -m benchmarks.cluster [RACE...] [--shapes 16x8 beijing]"""
 
 import argparse
 
@@ -32,9 +32,7 @@ def main():
     warm_up()
     print(f"{thread_count()} threads. Quality is our loss over the peer's on the same rows; lower is better.")
     print("Where we were timed with a quarter of our cells missing, the last column gives it for that fit.\n")
-    print(
-        "| Race | Data, fields x clusters | Ours, rows/s | Peer, rows/s | Peer | Ratio | Bar | Quality | With gaps |"
-    )
+    print("| Race | Data | Ours, rows/s | Peer, rows/s | Peer | Ratio | Bar | Quality | With gaps |")
     print("|---|---|--:|--:|---|--:|--:|--:|--:|")
     for name in arguments.races or RACES:
         race, bar = RACES[name]

@@ -235,7 +235,7 @@ def full_covariance(shape, seed):
 
 
 def cmfa(shape, seed):
-    """The peer's 100 iterations would take minutes, so 2 are timed. Its quality is that of 100 on a sample."""
+    """The peer's 100 iterations take minutes, so 2 are timed. Its quality is that of 100 on a sample."""
     rows = shape.rows(1_000_000, seed)
     gappy = with_gaps(rows, seed)
     ours, model = timed(lambda: gw.CMFA(shape.clusters, seed=seed).fit(gappy))

@@ -28,8 +28,8 @@ FITS = {
 REASON = """\
 With one value left in each row, nothing ties one field's clusters to another's, so no unsupervised start can
 reach the paper's 75% column. Starting from rows 1-50, 51-100 and 101-150 does, but on Iris that order is the
-true labelling. The paper's energies rise with the missing rate while the energy as it defines it falls, so only
-their order is comparable."""
+true labelling. The paper's energies rise with the missing rate while the energy as it defines it falls,
+so only their order is comparable."""
 
 
 def masked(lost, seed):

@@ -97,7 +97,7 @@ def gaussian_expectation(rows, weights, centres, covariances):
 
 
 def dbscan(rows, eps, min_samples):
-    """Which rows are core, and the clusters that each row touches. Clusters are numbered by their first core."""
+    """Which rows are core, and the clusters that each row touches. A cluster's first core numbers it."""
     near = squared_distances(rows, rows) <= eps**2
     core = near.sum(axis=1) >= min_samples
     clusters = np.full(len(rows), -1)
@@ -136,7 +136,7 @@ def silhouettes(rows, labels):
 
 
 def borrowed(rows):
-    """Each gap from the nearest row that has the field, preferring rows that share most of this row's fields."""
+    """Each gap from the nearest row that has the field, preferring rows that share most fields."""
     completed = rows.copy()
     for row, field in np.argwhere(np.isnan(rows)):
         offers = []

@@ -1,10 +1,13 @@
 """Nearest centres over each row's observed cells: the loops of K-Means and mini-batch K-Means.
 
-Distances are first taken in single precision, which is twice as fast, with a bound on their error. A row whose
-two nearest centres that cannot tell apart is done again in double precision, so the labels are exact.
+Distances are first taken in single precision, which is twice as fast, with a bound on their error. A row
+whose two nearest centres that cannot tell apart is done again in double precision, so the labels are exact.
 """
 
+from typing import TypeAlias
+
 import numpy as np
+from numpy.typing import NDArray
 
 from gapweave._kernels.jit import exact_kernel, kernel
 from gapweave._kernels.lanes import (
@@ -31,9 +34,12 @@ from gapweave._kernels.lanes import (
     store,
     total,
     transpose,
+    unsigned,
     where,
 )
 from gapweave.panel import Floats, Ints
+
+Singles: TypeAlias = NDArray[np.float32]
 
 LARGEST = 1e100  # squares of larger values could overflow when summed
 OFFSETS, COUNTS = 0, 1  # a tally is (offsets from the centres, observed cells) x centres x fields
@@ -69,7 +75,7 @@ def _add_row(rows: Floats, row: int, centres: Floats, centre: int, sign: float, 
 
 
 @helper
-def _stage(rows: Floats, lanes: Ints, centres: Floats, staged: Floats) -> None:
+def _stage(rows: Floats, lanes: Ints, centres: Floats, staged: Singles) -> None:
     """Lay the rows that `lanes` names into a tile of single floats, relative to the first centre."""
     for block in range(len(staged)):
         origin = load_part(centres, 0, QUAD * block, rows.shape[1])
@@ -85,14 +91,14 @@ def _stage(rows: Floats, lanes: Ints, centres: Floats, staged: Floats) -> None:
 
 
 @helper
-def _measure(tile: Floats, singles: Floats, table: Floats) -> None:
+def _measure(tile: Singles, singles: Singles, table: Singles) -> None:
     """Squared distances to two centres at a time, which keeps the arithmetic units busy."""
     gaps = 0
     for field in range(singles.shape[1]):
         gaps |= EVERY_LANE & ~observed(load(tile, field))
     for centre in range(0, len(singles), 2):
         a = b = narrow(spread(0.0))
-        here, there = np.uint64(centre), np.uint64(centre + 1)
+        here, there = unsigned(centre), unsigned(centre + 1)
         if gaps:
             for field in range(singles.shape[1]):
                 a = add_observed_square(a, load(tile, field), singles[here, field])
@@ -106,7 +112,7 @@ def _measure(tile: Floats, singles: Floats, table: Floats) -> None:
 
 
 @helper
-def _screen(table: Floats, clusters: int, fields: int, found: Floats) -> int:
+def _screen(table: Singles, clusters: int, fields: int, found: Singles) -> int:
     """Set `found` from single-precision distances, and return the lanes where they are not conclusive."""
     best = second = narrow(spread(_SINGLE_CEILING))
     label = narrow(spread(0.0))
@@ -136,7 +142,7 @@ def _exactly(rows: Floats, row: int, centres: Floats, favourite: int) -> tuple[i
 
 
 @helper
-def _prepare(centres: Floats, singles: Floats) -> bool:
+def _prepare(centres: Floats, singles: Singles) -> bool:
     """Returns whether single precision can be used: a field must be known to all centres, or to none."""
     usable = True
     for centre in range(len(centres)):
@@ -154,9 +160,9 @@ def assign(
 
     `state` is rows x (distance to its centre, how much further the next is at least). With no `erosion` every
     row is new. Otherwise it is how much of that margin each centre's rows may have lost since the last call,
-    and only rows with none left are looked at (Hamerly, 2010). That holds with gaps: within one row's own fields
-    the distance is Euclidean, and a centre moves no further there than in all fields.
-    Rows that change centre are moved in `tally`, unless it is empty.
+    and only rows with none left are looked at (Hamerly, 2010). That holds with gaps: within one row's own
+    fields the distance is Euclidean, and a centre moves no further there than in all fields. Rows that change
+    centre are moved in `tally`, unless it is empty.
     """
     clusters, fields = centres.shape
     blocks, fresh = (fields + QUAD - 1) // QUAD, len(erosion) == 0
@@ -177,8 +183,8 @@ def assign(
         else:
             spent = 0
             for place in range(count):
-                row = np.uint64(start + place)
-                margin = state[row, _MARGIN] - erosion[np.uint64(labels[row])]
+                row = unsigned(start + place)
+                margin = state[row, _MARGIN] - erosion[unsigned(labels[row])]
                 state[row, _MARGIN] = margin
                 spent |= (not margin > 0) << place
             while spent:
@@ -189,36 +195,36 @@ def assign(
         while waiting - done >= WIDTH or (waiting > done and start + count == len(rows)):
             used = min(WIDTH, waiting - done)
             for lane in range(WIDTH):
-                chosen[np.uint64(quad_place(lane))] = pending[np.uint64(done + min(lane, used - 1))]
+                chosen[unsigned(quad_place(lane))] = pending[unsigned(done + min(lane, used - 1))]
             _stage(rows, chosen, centres, staged)
             _measure(tile, singles, table)
             unsure = (_screen(table, clusters, fields, found) if usable else EVERY_LANE) & ((1 << used) - 1)
             moved = (1 << used) - 1 if fresh else 0
             for lane in range(used):
-                row = np.uint64(pending[np.uint64(done + lane)])
+                row = unsigned(pending[unsigned(done + lane)])
                 state[row, _NEAREST], state[row, _MARGIN] = found[_NEAREST, lane], found[_MARGIN, lane]
                 chosen[lane] = found[_LABEL, lane]
             while unsure:
                 lane = first_lane(unsure)
                 unsure &= unsure - 1
-                row = np.uint64(pending[done + lane])
+                row = unsigned(pending[done + lane])
                 chosen[lane], state[row, _NEAREST], state[row, _MARGIN] = _exactly(
                     rows, row, centres, favourite
                 )
             for lane in range(0 if fresh else used):
-                moved |= (chosen[lane] != labels[np.uint64(pending[np.uint64(done + lane)])]) << lane
+                moved |= (chosen[lane] != labels[unsigned(pending[unsigned(done + lane)])]) << lane
             changed += lane_count(moved)
             if len(tally):
                 for lane in range(0 if fresh else used):
                     if moved >> lane & 1:
-                        row = np.uint64(pending[done + lane])
+                        row = unsigned(pending[done + lane])
                         _add_row(rows, row, centres, labels[row], -1.0, sums)
                 while moved:
-                    place = np.uint64(first_lane(moved))
+                    place = unsigned(first_lane(moved))
                     moved &= moved - 1
-                    _add_row(rows, pending[np.uint64(done) + place], centres, chosen[place], 1.0, sums)
+                    _add_row(rows, pending[unsigned(done) + place], centres, chosen[place], 1.0, sums)
             for lane in range(used):
-                labels[np.uint64(pending[np.uint64(done + lane)])] = chosen[lane]
+                labels[unsigned(pending[unsigned(done + lane)])] = chosen[lane]
             done += used
         waiting -= done
         for place in range(waiting if done else 0):
@@ -226,7 +232,7 @@ def assign(
     for part in range(len(tally)):
         for centre in range(clusters):
             for field in range(fields):
-                tally[part, centre, field] = sums[centre, np.uint64(field >> 2), part, field & 3]
+                tally[part, centre, field] = sums[centre, unsigned(field >> 2), part, field & 3]
     return changed
 
 
@@ -266,7 +272,7 @@ def _lend_means(centres: Floats, weights: Floats, field: int) -> None:
 
 @exact_kernel
 def absorb(centres: Floats, weights: Floats, tally: Floats, memory: float) -> Floats:
-    """Move each cell of each centre to the mean of its past, worth `weights`, and a batch. Returns `erosions`."""
+    """Move each centre to the mean of its past, worth `weights`, and a batch. Returns `erosions`."""
     before, unseen = centres.copy(), False
     for centre in range(len(centres)):
         for field in range(centres.shape[1]):
@@ -294,7 +300,7 @@ def heaviest(weights: Floats) -> int:
 
 @kernel
 def survey(state: Floats, limit: float, wild: float) -> tuple[int, int, float]:
-    """How many rows' squared distances to their centres exceed each bound, and their sum clipped to `limit`."""
+    """How many rows' squared distances exceed each bound, and their sum clipped to `limit`."""
     past_limit, past_wild, clipped = 0, 0, 0.0
     for row in range(len(state)):
         cost = state[row, _NEAREST] * state[row, _NEAREST]

@@ -100,9 +100,9 @@ def step(
 ) -> float:
     """Set memberships, then fills (in `tiles`), up to `rounds` times for each row. Returns the energy.
 
-    Gaps not yet filled get one more round first, on distances over observed cells. Unless they are empty, `sums`
-    (centres x fields + 1) gains the weighted offsets from the centres and, last, the weights, and `kept`
-    (tiles x centres x lanes) takes the memberships. Rows with no observed cell count for nothing.
+    Gaps not yet filled get one more round first, on distances over observed cells. Unless they are empty,
+    `sums` (centres x fields + 1) gains the weighted offsets from the centres and, last, the weights, and
+    `kept` (tiles x centres x lanes) takes the memberships. Rows with no observed cell count for nothing.
     """
     fields = tiles.shape[1]
     squares = np.empty((len(centres), WIDTH))
@@ -149,8 +149,8 @@ def run_chains(
 ) -> Floats:
     """Advance each row's Metropolis chain over memberships, and return the mean of the states it visits.
 
-    `spins` and `squares` are centres x tiles x lanes, and each row has its own seed. In each round, every centre
-    is offered a trade of membership with the one that `partners` (rounds x centres) names.
+    `spins` and `squares` are centres x tiles x lanes, and each row has its own seed. In each round, every
+    centre is offered a trade of membership with the one that `partners` (rounds x centres) names.
     """
     means, weights = np.zeros(spins.shape), np.empty((len(spins), WIDTH))
     for tile in range(spins.shape[1]):

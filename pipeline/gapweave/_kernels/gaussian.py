@@ -1,8 +1,8 @@
 """The expectation step of Gaussian clusters over rows with gaps.
 
-With P a cluster's precision matrix and r a row's offset from its centre (0 at gaps), sweeping the gaps' block of
-[[P, Pr], [r'P, r'Pr]] gives their conditional mean and covariance and the density of the observed cells. Its
-cost is cubic in the row's gaps, not in its fields.
+With P a cluster's precision matrix and r a row's offset from its centre (0 at gaps), sweeping the gaps' block
+of [[P, Pr], [r'P, r'Pr]] gives their conditional mean and covariance and the density of the observed cells.
+Its cost is cubic in the row's gaps, not in its fields.
 """
 
 import numpy as np
@@ -21,6 +21,7 @@ from gapweave._kernels.lanes import (
     spread,
     store,
     total,
+    unsigned,
     where,
 )
 from gapweave._kernels.tiles import exp, log, pack_tile
@@ -86,11 +87,11 @@ def _set_up(
     store(square, systems, cluster, _cell(size, size))
     for a in range(size):
         for lane in range(WIDTH):
-            field = np.uint64(gaps[a, lane])
-            systems[cluster, np.uint64(_cell(size, a)), lane] = pulls[field, lane]
+            field = unsigned(gaps[a, lane])
+            systems[cluster, unsigned(_cell(size, a)), lane] = pulls[field, lane]
             for b in range(a + 1):
-                entry = precisions[cluster, field, np.uint64(gaps[b, lane])]
-                systems[cluster, np.uint64(_cell(a, b)), lane] = entry
+                entry = precisions[cluster, field, unsigned(gaps[b, lane])]
+                systems[cluster, unsigned(_cell(a, b)), lane] = entry
 
 
 @helper
@@ -112,8 +113,8 @@ def _add_moments(
         counted &= counted - 1
         for a in range(size):
             for b in range(a + 1):
-                covariance = -systems[cluster, np.uint64(_cell(a, b)), lane]
-                moments[cluster, np.uint64(gaps[a, lane]), np.uint64(gaps[b, lane])] += (
+                covariance = -systems[cluster, unsigned(_cell(a, b)), lane]
+                moments[cluster, unsigned(gaps[a, lane]), unsigned(gaps[b, lane])] += (
                     shares[cluster, lane] * covariance
                 )
 
@@ -131,9 +132,9 @@ def expect(
 ) -> float:
     """The log-likelihood of the rows that `order` names, without the 2 pi terms.
 
-    `precisions` are padded with an identity block one longer than the most gaps in a row. Unless they are empty,
-    `moments` gains the lower triangle of each cluster's expected products of offsets (with sums and weight in an
-    extra last row), and `memberships` and the gaps of `completed` are set.
+    `precisions` are padded with an identity block one longer than the most gaps in a row. Unless they are
+    empty, `moments` gains the lower triangle of each cluster's expected products of offsets (with sums and
+    weight in an extra last row), and `memberships` and the gaps of `completed` are set.
     """
     clusters, fields = centres.shape
     padded = precisions.shape[1]
@@ -162,7 +163,7 @@ def expect(
             best = larger(density, best)
             for a in range(size):
                 for lane in range(WIDTH):
-                    offsets[cluster, np.uint64(gaps[a, lane]), lane] = -systems[cluster, _cell(size, a), lane]
+                    offsets[cluster, unsigned(gaps[a, lane]), lane] = -systems[cluster, _cell(size, a), lane]
         summed = spread(0.0)
         for cluster in range(clusters):
             store(exp(load(shares, cluster) - best), shares, cluster)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gapweave._kernels.jit import kernel
-from gapweave._kernels.lanes import WIDTH
+from gapweave._kernels.lanes import WIDTH, unsigned
 from gapweave.panel import Floats, Ints
 
 _PROBES = 12
@@ -32,7 +32,7 @@ def spatial_order(rows: Floats) -> Ints:
             continue
         low[:], high[:] = np.inf, -np.inf
         for probe in range(_PROBES):
-            row = np.uint64(order[start + probe * (stop - start - 1) // (_PROBES - 1)])
+            row = unsigned(order[start + probe * (stop - start - 1) // (_PROBES - 1)])
             for field in range(rows.shape[1]):
                 value = rows[row, field]
                 low[field] = value if value < low[field] else low[field]
@@ -42,10 +42,10 @@ def spatial_order(rows: Floats) -> Ints:
             widest = field if high[field] - low[field] > high[widest] - low[widest] else widest
         middle, cut = low[widest] / 2 + high[widest] / 2, start
         for place in range(start, stop):
-            row = np.uint64(order[np.uint64(place)])
-            order[np.uint64(place)] = order[np.uint64(cut)]
-            order[np.uint64(cut)] = row
-            cut += rows[row, np.uint64(widest)] < middle
+            row = unsigned(order[unsigned(place)])
+            order[unsigned(place)] = order[unsigned(cut)]
+            order[unsigned(cut)] = row
+            cut += rows[row, unsigned(widest)] < middle
         stops[depth] = cut if start < cut < stop else (start + stop) // 2
         depth += 1
     return order
@@ -56,7 +56,7 @@ def bound(rows: Floats, order: Ints, first: int, boxes: Floats) -> None:
     """Stretch `boxes`, in which infinity is empty, over rows that take the places from `first` on."""
     leaves = len(boxes) // 2
     for place in range(len(order)):
-        row, node = np.uint64(order[place]), np.uint64(leaves + (first + place) // WIDTH)
+        row, node = unsigned(order[place]), unsigned(leaves + (first + place) // WIDTH)
         for field in range(rows.shape[1]):
             value, low, minus_high = (
                 rows[row, field],

@@ -70,7 +70,7 @@ def narrow(a: Lanes) -> Lanes:
 
 @compiled("array -> none", emit.transpose)
 def transpose(array: NDArray[Any], block: int) -> None:
-    """Turn a block of 4 x `WIDTH` values, which holds a quad for each lane at `quad_place`, into four lanes."""
+    """Turn a block of single floats, with each lane's quad at `quad_place`, into four sets of lanes."""
     array[block] = (
         array[block].reshape(WIDTH, QUAD)[quad_place(np.arange(WIDTH))].T.reshape(array[block].shape)
     )
@@ -155,6 +155,12 @@ def where(mask: int, a: Lanes, b: Lanes) -> Lanes:
 @compiled("lanes -> float", emit.total)
 def total(a: Lanes) -> float:
     return float(a.sum())
+
+
+@compiled("int -> unsigned", lambda builder, kind, index: index)
+def unsigned(index: int) -> int:
+    """An index that numba need not check for being negative."""
+    return index
 
 
 @compiled("int -> int", lambda builder, kind, mask: builder.ctpop(mask))

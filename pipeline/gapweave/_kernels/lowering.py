@@ -1,4 +1,4 @@
-"""Teaches numba the vector type of lanes.py, and spells its operations in LLVM's portable vector instructions."""
+"""Teaches numba the vector type of lanes.py, and its operations in LLVM's portable instructions."""
 
 import operator
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.types.misc import VarArg, unliteral
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
@@ -20,7 +21,7 @@ _BIAS = 1023
 _WORDS = ir.VectorType(ir.IntType(64), WIDTH)
 
 
-class Vector(types.Type):  # type: ignore[misc]
+class Vector(types.Type):
     def __init__(self, dtype: Any, count: int) -> None:
         self.dtype, self.count = dtype, count
         super().__init__(f"Vector({dtype}, {count})")
@@ -39,7 +40,7 @@ def _kinds(given: tuple[Any, ...]) -> dict[str, Any]:
     dtype = next((kind.dtype for kind in given if isinstance(kind, Vector | types.Array)), types.float64)
     count = next((kind.count for kind in given if isinstance(kind, Vector)), WIDTH)
     vectors = {"lanes": (dtype, count), "quad": (dtype, QUAD), "singles": (types.float32, count)}
-    plain = {"int": types.int64, "float": types.float64, "none": types.none}
+    plain = {"int": types.int64, "unsigned": types.uint64, "float": types.float64, "none": types.none}
     return plain | {word: Vector(*shape) for word, shape in vectors.items()}
 
 
@@ -60,7 +61,7 @@ def compiled(signature: str, emit: Emitter, *, is_operator: bool = False) -> Cal
     def typed(_: Any, given: tuple[Any, ...], keywords: Any) -> Any:
         if is_operator and not any(isinstance(kind, Vector) for kind in given):
             return None
-        return _kinds(given)[gives](*map(types.unliteral, given))
+        return _kinds(given)[gives](*map(unliteral, given))
 
     def lower(context: Any, builder: Any, call: Any, values: list[Any]) -> Any:
         kinds, given = _kinds(call.args), list(zip(values, call.args, strict=True))
@@ -80,7 +81,7 @@ def compiled(signature: str, emit: Emitter, *, is_operator: bool = False) -> Cal
         template = type("Template", (AbstractTemplate,), {"key": function, "generic": typed})
         infer_global(function, types.Function(template))
         operands = [(Vector, Vector), (Vector, types.Number), (types.Number, Vector)]
-        for pattern in operands if is_operator else [(types.VarArg(types.Any),)]:
+        for pattern in operands if is_operator else [(VarArg(types.Any),)]:
             lower_builtin(function, *pattern)(lower)
         return function
 
@@ -148,7 +149,7 @@ def where(builder: Any, kind: Any, mask: Any, a: Any, b: Any) -> Any:
 
 
 def add_square(skip_gaps: bool) -> Emitter:
-    """One register at a time: given whole lanes, the compiler starts every part at once and runs out of them."""
+    """One register at a time: given whole lanes, the compiler starts all parts at once and spills."""
 
     def emit(builder: Any, kind: Any, sums: Any, a: Any, b: Any) -> Any:
         size, parts = 8 if kind.element == ir.FloatType() else 4, []

@@ -21,6 +21,7 @@ from gapweave._kernels.lanes import (
     multiply_add,
     spread,
     store,
+    unsigned,
     where,
 )
 from gapweave.panel import Floats, Ints
@@ -39,14 +40,14 @@ def _near_tiles(
     found: Ints,
     count: int,
 ) -> int:
-    """To the `count` tiles in `found`, add those within reach of a query tile's box. Returns the new count."""
-    query, leaves = np.uint64(len(queries) // 2 + tile), len(boxes) // 2
+    """To the `count` tiles in `found`, add those within reach of a query tile. Returns the new count."""
+    query, leaves = unsigned(len(queries) // 2 + tile), len(boxes) // 2
     node, span = 1, leaves
     while node:
         square = 0.0
         for field in range(boxes.shape[2]):
-            above = boxes[np.uint64(node), LOW, field] + queries[query, MINUS_HIGH, field]
-            under = boxes[np.uint64(node), MINUS_HIGH, field] + queries[query, LOW, field]
+            above = boxes[unsigned(node), LOW, field] + queries[query, MINUS_HIGH, field]
+            under = boxes[unsigned(node), MINUS_HIGH, field] + queries[query, LOW, field]
             gap = above if above > under else under
             gap = gap if gap > 0 else 0.0
             square += gap * gap
@@ -81,10 +82,10 @@ def _within(
     """The lanes of tile `other` that are within reach of one query row, and the squared distances."""
     squares = spread(0.0)
     for field in range(tiles.shape[1]):
-        squares = add_square(squares, load(tiles, other, field), queries[tile, field, np.uint64(lane)])
+        squares = add_square(squares, load(tiles, other, field), queries[tile, field, unsigned(lane)])
     hits = at_most(squares, reach * (1 + _ROUNDING))
     if hits and hits != at_most(squares, reach * (1 - _ROUNDING)):
-        # Rounded readings often lie exactly on the radius. Plain arithmetic decides, alike on every processor.
+        # Rounded readings often lie exactly on the radius. Plain arithmetic decides on any processor.
         squares = spread(0.0)
         for field in range(tiles.shape[1]):
             step = load(tiles, other, field) - queries[tile, field, lane]
@@ -110,10 +111,10 @@ def count_neighbours(
     counts: Ints,
     received: Floats,
 ) -> None:
-    """For query tiles `first` to `last`, add each row's neighbours in `tree` to `counts`, stopping at `enough`.
+    """For query tiles `first` to `last`, add neighbours in `tree` to `counts`, stopping at `enough`.
 
-    `received` (tiles x lanes) gains the same pairs, seen from the side of `tree`. If it is empty, `queries` must
-    be `tree`.
+    `received` (tiles x lanes) gains the same pairs, seen from the side of `tree`. If it is empty, `queries`
+    must be `tree`.
     """
     near, own_first = np.empty(len(tree.tiles) + 1, np.int64), int(len(received) == 0)
     tiles, query_tiles, order = tree.tiles, queries.tiles, queries.order
@@ -155,8 +156,8 @@ def lane_masks(order: Ints, chosen: Ints) -> Ints:
     for tile in range(len(masks)):
         mask = 0
         for lane in range(min(WIDTH, len(order) - tile * WIDTH)):
-            row = order[np.uint64(tile * WIDTH + lane)]
-            mask |= (row >= 0 and chosen[np.uint64(row)] >= 0) << lane
+            row = order[unsigned(tile * WIDTH + lane)]
+            mask |= (row >= 0 and chosen[unsigned(row)] >= 0) << lane
         masks[tile] = mask
     return masks
 
@@ -313,8 +314,8 @@ def nearest_cores(
 ) -> None:
     """For query tiles `first` to `last`, set `labels` to the id of the nearest core within reach.
 
-    The lower id wins a tie. Unless it is empty, each row of `touched` takes the distinct ids of all cores within
-    reach. Both come filled with -1.
+    The lower id wins a tie. Unless it is empty, each row of `touched` takes the distinct ids of all cores
+    within reach. Both come filled with -1.
     """
     near = np.empty(len(cores), np.int64)
     nearest, found = np.empty((1, WIDTH)), np.empty((1, WIDTH))

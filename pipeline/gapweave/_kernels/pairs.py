@@ -8,12 +8,16 @@ from gapweave._kernels.lanes import (
     at_most,
     below,
     helper,
+    larger,
     load,
     multiply_add,
     observed,
+    smaller,
     spread,
     sqrt,
     store,
+    total,
+    unsigned,
     where,
 )
 from gapweave._kernels.tiles import distances, overlap
@@ -31,33 +35,42 @@ def squared_distances(tiles: Floats, points: Floats) -> Floats:
 
 
 @exact_kernel
-def cluster_distances(tiles: Floats, members: Floats, starts: Ints, gappy: bool) -> Floats:
-    """(Sums of distances, how many) from each row to each cluster's members, as 2 x clusters x tiles x lanes.
+def cluster_distances(
+    tiles: Floats, count: int, members: Floats, starts: Ints, gappy: bool
+) -> tuple[Floats, Floats]:
+    """Sums of distances between `count` tiled rows and `members`, each with how many pairs it covers.
 
-    Cluster c is `members[starts[c]:starts[c + 1]]`. If `gappy`, distances are partial, and pairs that share no
-    field are left out.
+    The first result is 2 x clusters x tiles x lanes, where cluster c is `members[starts[c]:starts[c + 1]]`.
+    The second is 2 x members. If `gappy`, distances are partial, and pairs that share no field are left out.
     """
-    sums = np.empty((2, len(starts) - 1, len(tiles), WIDTH))
+    ahead, back = np.zeros((2, len(starts) - 1, len(tiles), WIDTH)), np.zeros((2, len(members)))
     for cluster in range(len(starts) - 1):
         for tile in range(len(tiles)):
-            summed, pairs = spread(0.0), spread(0.0 if gappy else starts[cluster + 1] - starts[cluster])
-            for member in range(starts[cluster], starts[cluster + 1]):
-                squares = distances(tiles, tile, members, member, gappy)
+            used = min(count - tile * WIDTH, WIDTH)
+            if not gappy:
+                store(spread(starts[cluster + 1] - starts[cluster]), ahead, 1, cluster, tile)
+            for member in range(unsigned(starts[cluster]), unsigned(starts[cluster + 1])):
                 if gappy:
                     shared = overlap(tiles, tile, members, member)
-                    squares = where(below(0.0, shared), squares * tiles.shape[1] / shared, 0.0)
-                    pairs = pairs + where(below(0.0, shared), 1.0, 0.0)
-                summed = summed + sqrt(squares)
-            store(summed, sums, 0, cluster, tile)
-            store(pairs, sums, 1, cluster, tile)
-    return sums
+                    squares = (
+                        distances(tiles, tile, members, member, True) * tiles.shape[1] / larger(shared, 1.0)
+                    )
+                    store(load(ahead, 1, cluster, tile) + smaller(shared, 1.0), ahead, 1, cluster, tile)
+                    back[1, member] += total(smaller(shared, 1.0))
+                else:
+                    squares = distances(tiles, tile, members, member, False)
+                    back[1, member] += used
+                lengths = sqrt(larger(squares, 0.0))  # unused lanes give NaN, which becomes 0
+                store(load(ahead, 0, cluster, tile) + lengths, ahead, 0, cluster, tile)
+                back[0, member] += total(lengths)
+    return ahead, back
 
 
 @helper
 def _best_donor(
     donors: Floats, field: int, scores: Floats, shared: Floats, needed: int, found: Floats
 ) -> float:
-    """The value of `field` in the nearest donor that has it and shares `needed` fields with the row, or NaN."""
+    """The value of `field` in the nearest donor that has it and shares `needed` fields, or NaN."""
     best, values = spread(np.inf), spread(np.nan)
     for tile in range(len(donors)):
         score, offered = load(scores, tile), load(donors, tile, field)

@@ -23,6 +23,7 @@ from gapweave._kernels.lanes import (
     power_of_two,
     rint,
     spread,
+    unsigned,
     where,
 )
 from gapweave.panel import Floats, Ints
@@ -85,7 +86,7 @@ def overlap(tiles: Floats, tile: int, points: Floats, point: int) -> Lanes:
 def pack_tile(rows: Floats, order: Ints, start: int, stop: int, tiles: Floats, tile: int) -> None:
     """Lay the rows `order[start:stop]` into one tile."""
     for lane in range(stop - start):
-        row = np.uint64(order[start + lane])
+        row = unsigned(order[start + lane])
         for field in range(rows.shape[1]):
             tiles[tile, field, lane] = rows[row, field]
     for lane in range(stop - start, WIDTH):

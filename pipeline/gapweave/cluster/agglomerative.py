@@ -1,5 +1,6 @@
 """Hierarchical clustering."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 from gapweave.cluster.base import Clusterer
@@ -10,6 +11,7 @@ from gapweave.panel import Ints
 _MOST_LEAVES = 30_000  # their distances take 7 GB
 
 
+@dataclass(eq=False, repr=False)
 class Agglomerative(Clusterer):
     """Bottom-up clustering by SciPy's linkage, with gaps filled from neighbours.
 
@@ -22,20 +24,12 @@ class Agglomerative(Clusterer):
     ([0, 0, 1, 1], [0, 1, 2, 2])
     """
 
-    def __init__(
-        self,
-        n_clusters: int | None = 2,
-        linkage: str = "ward",
-        *,
-        distance_threshold: float | None = None,
-        max_leaves: int = MAX_LEAVES,
-        seed: int | None = 0,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.linkage = linkage
-        self.distance_threshold = distance_threshold
-        self.max_leaves = max_leaves
-        self.seed = seed
+    n_clusters: int | None = 2
+    linkage: str = "ward"
+    _: KW_ONLY
+    distance_threshold: float | None = None
+    max_leaves: int = MAX_LEAVES
+    seed: int | None = 0
 
     def fit(self, X: Any, y: Any = None) -> Self:
         self._check_parameters()

@@ -81,8 +81,8 @@ class Clusterer(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         if table.names is None or names is None:
             if rows.shape[1] != width:
                 raise InputError(
-                    f"X has {rows.shape[1]} features, but {type(self).__name__} is expecting {width} features "
-                    "as input. Fields are matched by name only if every call names them."
+                    f"X has {rows.shape[1]} features, but {type(self).__name__} is expecting {width} "
+                    "features as input. Fields are matched by name only if every call names them."
                 )
             return rows
         return by_name(table, names)

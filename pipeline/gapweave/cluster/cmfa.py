@@ -1,18 +1,20 @@
 """OCS with an annealed start."""
 
-from typing import Any, Literal
+from dataclasses import dataclass, field
 
 from gapweave.cluster.drivers.annealing import Schedule
-from gapweave.cluster.drivers.gaussian import SHRINKAGE
 from gapweave.cluster.inputs import require, require_count, require_number
 from gapweave.cluster.ocs import OCS
 
+__all__ = ["CMFA", "Schedule"]
 
+
+@dataclass(eq=False, repr=False)
 class CMFA(OCS):
     """Continuous mean-field annealing (Lee, 2017): OCS's energy, with a better chance at its lowest minimum.
 
-    Memberships are sampled by Metropolis while the temperature falls, as `schedule` sets out. OCS steps finish
-    the fit, from the annealed centres or from the start, whichever has the lower energy.
+    Memberships are sampled by Metropolis while the temperature falls, as `schedule` sets out. OCS steps
+    finish the fit, from the annealed centres or from the start, whichever has the lower energy.
 
     >>> rows = [[0, 0], [0, 1], [9, 9], [9, None]]
     >>> model = CMFA(2, schedule=Schedule(cooling=0.8)).fit(rows)
@@ -20,26 +22,7 @@ class CMFA(OCS):
     [[9.0, 9.0]]
     """
 
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        m: float = 2.0,
-        covariance: Literal["none", "full"] = "none",
-        *,
-        init: Any = "k-means++",
-        schedule: Schedule | None = None,
-        max_iter: int = 300,
-        tol: float = 1e-8,
-        shrinkage: float = SHRINKAGE,
-        seed: int | None = 0,
-        random_state: Any = None,
-    ) -> None:
-        super().__init__(
-            n_clusters, m, covariance, init=init, max_iter=max_iter, tol=tol, shrinkage=shrinkage
-        )
-        self.schedule = schedule
-        self.seed = seed
-        self.random_state = random_state
+    schedule: Schedule | None = field(default=None, kw_only=True)
 
     def _schedule(self) -> Schedule:
         schedule = Schedule() if self.schedule is None else self.schedule

@@ -1,5 +1,6 @@
 """DBSCAN for rows at rest."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,11 +13,12 @@ from gapweave.cluster.inputs import require_count, require_number
 from gapweave.panel import Floats, Ints
 
 
+@dataclass(eq=False, repr=False)
 class DBSCAN(Clusterer):
     """DBSCAN (Ester, Kriegel, Sander and Xu, 1996) by Euclidean distance, with gaps filled from neighbours.
 
-    A row is core if `min_samples` rows, itself included, lie within `eps`. A border row takes the cluster of its
-    nearest core row, so no partition depends on row order. A row with no observed cell is noise.
+    A row is core if `min_samples` rows, itself included, lie within `eps`. A border row takes the cluster of
+    its nearest core row, so no partition depends on row order. A row with no observed cell is noise.
 
     >>> model = DBSCAN(eps=10, min_samples=4).fit([[x] for x in (0, 1, 2, 8, 17, 26, 32, 33, 34, 90)])
     >>> model.labels_.tolist()
@@ -25,9 +27,8 @@ class DBSCAN(Clusterer):
     {4: [0, 1]}
     """
 
-    def __init__(self, eps: float = 0.5, min_samples: int = 5) -> None:
-        self.eps = eps
-        self.min_samples = min_samples
+    eps: float = 0.5
+    min_samples: int = 5
 
     def fit(self, X: Any, y: Any = None) -> Self:
         require_number("eps", self.eps, 0)

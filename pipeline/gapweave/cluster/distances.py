@@ -1,4 +1,4 @@
-"""Distances between rows. Each has `is_metric`, which says whether an index or a neighbourhood may rest on it.
+"""Distances between rows. Each one's `is_metric` says whether an index or a neighbourhood may rest on it.
 
 Two rows give a number, a row and a table give a vector, and two tables give a matrix.
 

@@ -1,5 +1,6 @@
 """K-Means for rows at rest."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -12,34 +13,26 @@ from gapweave.cluster.inputs import require_count, require_number
 from gapweave.panel import Floats, Ints
 
 
+@dataclass(eq=False, repr=False)
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, CentreClusterer):  # type: ignore[misc]
     """Lloyd's K-Means. `inertia_`, which it minimises, is the sum of squares over observed cells.
 
-    `init` is "k-means++" (greedy, then mended by swaps), "random", an array of centres, or a label for each row.
+    `init` is "k-means++" (greedy, then mended by swaps), "random", an array of centres, or a label for each
+    row.
 
     >>> model = KMeans(2, init=[[0, 0], [9, 9]]).fit([[0, 1], [2, None], [8, 8], [None, 10]])
     >>> model.labels_.tolist(), model.cluster_centers_.tolist()
     ([0, 0, 1, 1], [[1.0, 1.0], [8.0, 9.0]])
     """
 
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        *,
-        init: Any = "k-means++",
-        n_init: int | str = "auto",
-        max_iter: int = 300,
-        tol: float = 1e-4,
-        seed: int | None = 0,
-        random_state: Any = None,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.init = init
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.tol = tol
-        self.seed = seed
-        self.random_state = random_state
+    n_clusters: int = 8
+    _: KW_ONLY
+    init: Any = "k-means++"
+    n_init: int | str = "auto"
+    max_iter: int = 300
+    tol: float = 1e-4
+    seed: int | None = 0
+    random_state: Any = None
 
     def fit(self, X: Any, y: Any = None) -> Self:
         starts: Any = 1 if self.n_init == "auto" else self.n_init

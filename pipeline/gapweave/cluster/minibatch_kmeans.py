@@ -1,6 +1,7 @@
 """K-Means for streams."""
 
 from collections.abc import Hashable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,13 @@ from gapweave.cluster.records import Record
 from gapweave.panel import Floats, Ints
 
 
+@dataclass(eq=False, repr=False)
 class MiniBatchKMeans(OnlineClusterer, CentreClusterer):
     """Mini-batch K-Means (Sculley, 2010) over each row's observed cells.
 
-    Each cell of a centre is a running mean whose past is worth at most `memory` values, so centres follow drift
-    and a quiet regime keeps its centre. A regime that first appears late takes a centre from two that overlap.
-    `labels_` belongs to the last batch.
+    Each cell of a centre is a running mean whose past is worth at most `memory` values, so centres follow
+    drift and a quiet regime keeps its centre. A regime that first appears late takes a centre from two that
+    overlap. `labels_` belongs to the last batch.
 
     >>> model = MiniBatchKMeans(2)
     >>> for x in [{"a": 0, "b": 0}, {"a": 9, "b": 9}, {"a": 1}, {"b": 8, "c": 5}]:
@@ -28,20 +30,12 @@ class MiniBatchKMeans(OnlineClusterer, CentreClusterer):
     (0, 1)
     """
 
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        *,
-        init: Any = "k-means++",
-        memory: float = MEMORY,
-        seed: int | None = 0,
-        random_state: Any = None,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.init = init
-        self.memory = memory
-        self.seed = seed
-        self.random_state = random_state
+    n_clusters: int = 8
+    _: KW_ONLY
+    init: Any = "k-means++"
+    memory: float = MEMORY
+    seed: int | None = 0
+    random_state: Any = None
 
     @property
     def cluster_centers_(self) -> Floats:

@@ -1,5 +1,6 @@
 """Fuzzy clustering that completes its rows."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, Self
 
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
@@ -12,6 +13,7 @@ from gapweave.cluster.inputs import require_choice, require_count, require_numbe
 from gapweave.panel import Floats, Ints
 
 
+@dataclass(eq=False, repr=False)
 class OCS(OneToOneFeatureMixin, TransformerMixin, CentreClusterer):  # type: ignore[misc]
     """Fuzzy c-means with the optimal completion strategy (Hathaway and Bezdek, 2001).
 
@@ -23,28 +25,16 @@ class OCS(OneToOneFeatureMixin, TransformerMixin, CentreClusterer):  # type: ign
     ([0, 0, 1, 1], [9.0, 9.0])
     """
 
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        m: float = 2.0,
-        covariance: Literal["none", "full"] = "none",
-        *,
-        init: Any = "k-means++",
-        max_iter: int = 300,
-        tol: float = 1e-8,
-        shrinkage: float = SHRINKAGE,
-        seed: int | None = 0,
-        random_state: Any = None,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.m = m
-        self.covariance = covariance
-        self.init = init
-        self.max_iter = max_iter
-        self.tol = tol
-        self.shrinkage = shrinkage
-        self.seed = seed
-        self.random_state = random_state
+    n_clusters: int = 8
+    m: float = 2.0
+    covariance: Literal["none", "full"] = "none"
+    _: KW_ONLY
+    init: Any = "k-means++"
+    max_iter: int = 300
+    tol: float = 1e-8
+    shrinkage: float = SHRINKAGE
+    seed: int | None = 0
+    random_state: Any = None
 
     def _schedule(self) -> Schedule | None:
         return None

@@ -1,6 +1,7 @@
 """What the two streaming estimators share: river's interface, and fields that come and go by name."""
 
 from collections.abc import Hashable
+from copy import deepcopy
 from typing import Any, Self
 
 import river.base
@@ -65,7 +66,12 @@ class OnlineClusterer(Clusterer, river.base.Base):  # type: ignore[misc]
     def predict(self, X: Any) -> Ints:
         """Each row's cluster. Nothing is learned, and fields that the model has not met are ignored."""
         self._require_fitted()
-        return self._predict(self._aligned(self._read(X), self._names, self.n_features_in_))
+        table = self._read(X)
+        if table.names and self._names and not is_records(X) and self._packer.names.isdisjoint(table.names):
+            raise InputError(
+                f"None of the columns {table.names} is among the fields, {self._names}. Rename them."
+            )
+        return self._predict(self._aligned(table, self._names, self.n_features_in_))
 
     def learn_many(self, X: Any) -> None:
         self.partial_fit(X)
@@ -73,10 +79,14 @@ class OnlineClusterer(Clusterer, river.base.Base):  # type: ignore[misc]
     def predict_many(self, X: Any) -> Ints:
         return self.predict(X)
 
+    def __setstate__(self, state: Any) -> None:
+        # Dask, Ray and joblib may hand back read-only arrays, and learning writes to them.
+        super().__setstate__(deepcopy(state))
+
     def _read(self, X: Any) -> Table:
         if is_records(X) and X and self._names is None and self.__sklearn_is_fitted__():
             raise InputError(
-                f"This {type(self).__name__} began on an array, so its fields have no names to match a dict's "
+                f"This {type(self).__name__} began on an array, so its fields have no names to match "
                 "keys to. Begin on a frame or on dicts, or pass arrays throughout."
             )
         return read_table(X)

@@ -1,5 +1,6 @@
 """DBSCAN for streams."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,13 @@ from gapweave.panel import Floats, Ints
 _MOST_WAITING = 512
 
 
+@dataclass(eq=False, repr=False)
 class OnlineDBSCAN(OnlineClusterer):
     """Exact DBSCAN over the last `window` rows, with cluster ids that last.
 
-    Core rows, their clusters and the noise (-1) are what batch DBSCAN gives on `completed_`, the window with its
-    gaps filled from neighbours. A merge keeps the older id, a split leaves it with the larger part, and no id is
-    reused. `labels_` covers the whole window, oldest first.
+    Core rows, their clusters and the noise (-1) are what batch DBSCAN gives on `completed_`, the window with
+    its gaps filled from neighbours. A merge keeps the older id, a split leaves it with the larger part, and
+    no id is reused. `labels_` covers the whole window, oldest first.
 
     >>> model = OnlineDBSCAN(eps=1.5, min_samples=2, window=4)
     >>> model.learn_many([[0, 0], [1, 0], [9, 9]])
@@ -31,10 +33,9 @@ class OnlineDBSCAN(OnlineClusterer):
     [-1, 1, 1, 1]
     """
 
-    def __init__(self, eps: float = 0.5, min_samples: int = 5, window: int = 10_000) -> None:
-        self.eps = eps
-        self.min_samples = min_samples
-        self.window = window
+    eps: float = 0.5
+    min_samples: int = 5
+    window: int = 10_000
 
     @property
     def labels_(self) -> Ints:

@@ -11,7 +11,7 @@ from gapweave.panel import Floats
 
 
 def silhouette_samples(X: Any, labels: Any) -> Floats:
-    """Each row's (b - a) / max(a, b), from its mean distances a to its own cluster and b to the nearest other.
+    """Each row's (b - a) / max(a, b), from its mean distances a to its own cluster and b to the next.
 
     With gaps the distance is partial. A row alone in its cluster, or with no observed cell, scores 0.
 
@@ -41,8 +41,8 @@ def choose_k(
 ) -> silhouette.Choice:
     """The candidate whose K-Means clustering of a sample has the best mean silhouette.
 
-    Gives `k`, that clustering's `centres`, and the `scores` of all candidates. `k` is 1 if the rows are too few
-    or too alike for any of them.
+    Gives `k`, that clustering's `centres`, and the `scores` of all candidates. `k` is 1 if the rows are too
+    few or too alike for any of them.
 
     >>> choose_k([[0], [1], [10], [11], [20], [21]]).k
     3

@@ -213,6 +213,7 @@ def test_drivers_import_no_heavy_library():
         before = set(sys.modules)
         for module in pkgutil.iter_modules(drivers.__path__, "gapweave.cluster.drivers."):
             __import__(module.name)
-        print({name.split(".")[0] for name in set(sys.modules) - before} & {"sklearn", "river", "scipy", "pandas"})
+        loaded = {name.split(".")[0] for name in set(sys.modules) - before}
+        print(loaded & {"sklearn", "river", "scipy", "pandas"})
     """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -38,7 +38,8 @@ def test_kernels_give_the_same_results_with_the_jit_off():
         fit = fuzzy.fit_fuzzy(rows, rows[:2], m=1.7, covariance="full", max_iter=3, tol=0, schedule=schedule)
         means, density = lloyd.lloyd(rows, rows[:2]), window.DensityWindow(1.8, 3, 36, 5)
         density.slide(donors.completed(rows, rows))
-        print(*fit.completed.flat, *means.centres.flat, *density.labels(), *silhouette.silhouettes(rows, means.labels))
+        print(*fit.completed.flat, *means.centres.flat, *density.labels())
+        print(*silhouette.silhouettes(rows, means.labels))
     """
     compiled, interpreted = (
         subprocess.check_output(

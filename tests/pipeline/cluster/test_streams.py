@@ -139,6 +139,20 @@ def test_arrays_and_dicts_are_not_mixed_up(model):
         model.partial_fit(ROWS).learn_one(records(ROWS)[0])
 
 
+def test_a_frame_with_none_of_the_fields_is_refused(model):
+    with pytest.raises(InputError, match="None of the columns"):
+        model.fit(records(ROWS)).predict(pd.DataFrame(ROWS))
+
+
+def test_a_model_restored_from_read_only_memory_learns_on(model):
+    buffers, stream = [], records(with_gaps(ROWS[:400]))
+    saved = pickle.dumps(model.fit(stream[:380]), 5, buffer_callback=buffers.append)
+    restored = pickle.loads(saved, buffers=[bytes(buffer.raw()) for buffer in buffers])
+    for stage in (model, restored):
+        feed(stage, stream[380:390], 1).partial_fit(stream[390:])
+    np.testing.assert_equal(state_of(restored), state_of(model))
+
+
 def test_ten_times_the_rows_of_a_very_dense_stream_take_no_more_memory(model):
     dense = blobs(10_000, 3, 6, spread=1e-3)[0]
     short, long = (len(pickle.dumps(feed(model.clone(), dense[:count], 100))) for count in (1000, 10_000))

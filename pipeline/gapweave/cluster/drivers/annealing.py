@@ -59,5 +59,5 @@ def anneal(rows: Floats, centres: Floats, m: float, schedule: Schedule, rng: np.
             fills = np.einsum("kr,kf->rf", weights / weights.sum(axis=0), centres)
             values, counted = np.where(gaps, fills, rows), np.ones_like(rows)
             tiles = tiled(values)
-    centres += origin
-    return centres
+    annealed: Floats = centres + origin
+    return annealed

@@ -40,7 +40,7 @@ def tile_ranges(queries: Tree, tree: Tree) -> list[tuple[int, int]]:
 def label_by_cores(
     rows: Floats, tree: Tree, core_ids: Ints, eps: float, touched: Ints = _NOT_TOUCHED
 ) -> Ints:
-    """The id of each row's nearest core within `eps`, or noise. `core_ids` is -1 for the tree's other rows."""
+    """The id of each row's nearest core within `eps`, or noise. `core_ids` is -1 for other rows."""
     labels, core = np.full(len(rows), NOISE), core_ids >= 0
     if 3 * np.count_nonzero(core) < min(len(core_ids), 10 * len(rows)):
         # Most lanes would be searched in vain, so the cores get a tree of their own.

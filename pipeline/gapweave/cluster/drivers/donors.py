@@ -14,7 +14,7 @@ _MOST_DONORS = 4096
 
 
 class Donors:
-    """The observed cells of up to 4,096 rows. Which rows, and how ties fall, does not depend on their order."""
+    """The observed cells of up to 4,096 rows. Neither the choice nor any tie depends on row order."""
 
     def __init__(self, rows: Floats) -> None:
         # Mixing each row's bits gives it a pseudo-random rank of its own. Adding 0 turns -0 into 0.

@@ -39,7 +39,7 @@ class FuzzyModel:
         return Completion(result.memberships, _widen(result.completed, known, rows))
 
     def statistics(self, rows: Floats) -> Statistics:
-        """One shard's part in a plain OCS step, from fills made afresh. The next centres are `moved(centres)`."""
+        """One shard's part in a plain OCS step, from fills made afresh."""
         known = _known_fields(self.centres)
         filled = FilledRows(_narrow(rows, known), len(self.centres))
         part = filled.step(_narrow(self.centres, known).copy(), self.m, SETTLING_ROUNDS)

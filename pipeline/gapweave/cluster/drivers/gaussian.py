@@ -80,7 +80,7 @@ def maximise(model: Gaussians, moments: Floats, ridge: Floats, shrinkage: float)
 
 
 def _first_variances(rows: Floats, centres: Floats) -> Floats:
-    """Of each field about the rows' own centres, and above 0 even if the field is constant in each cluster."""
+    """Of each field about the rows' own centres, and above 0 even if it is constant in each cluster."""
     ordered, seen = np.sort(rows, axis=0), (~np.isnan(rows)).sum(axis=0)
     low, high = (ordered[place, np.arange(len(seen))] for place in (seen // 20, seen - 1 - seen // 20))
     spread = np.where(high > low, (high - low) ** 2, field_variances(rows - low))

@@ -33,6 +33,7 @@ class MergeTree(NamedTuple):
 
 def merge_tree(rows: Floats, method: str, max_leaves: int = MAX_LEAVES, seed: int | None = 0) -> MergeTree:
     from scipy.cluster.hierarchy import linkage
+    from scipy.spatial.distance import pdist
 
     placed = ~np.isnan(rows).all(axis=1)
     leaf_of = np.full(len(rows), -1)
@@ -41,7 +42,7 @@ def merge_tree(rows: Floats, method: str, max_leaves: int = MAX_LEAVES, seed: in
         leaves, leaf_of[placed] = _summarise(rows, max_leaves, np.random.default_rng(seed))
     else:
         leaves, leaf_of[placed] = rows, np.arange(len(rows))
-    matrix = linkage(leaves, method) if len(rows) > 1 else np.empty((0, 4))
+    matrix = linkage(pdist(leaves), method) if len(rows) > 1 else np.empty((0, 4))
     if method == "ward":
         matrix[:, 2] *= np.sqrt(len(rows) / len(leaves))  # as if every row had been merged
     return MergeTree(matrix, leaves, leaf_of)
@@ -50,8 +51,8 @@ def merge_tree(rows: Floats, method: str, max_leaves: int = MAX_LEAVES, seed: in
 def _summarise(rows: Floats, size: int, rng: np.random.Generator) -> tuple[Floats, Ints]:
     """`size` of the rows, and each row's nearest among them.
 
-    Most are drawn evenly, so each stands for about as many rows and the linkage needs no weights. The rest keep
-    small, far groups from being missed.
+    Most are drawn evenly, so each stands for about as many rows and the linkage needs no weights. The rest
+    keep small, far groups from being missed.
     """
     each = size // (_OUTLYING_SHARE * _ROUNDS)
     leaves = sample(rows, size - _ROUNDS * each, rng)

@@ -1,4 +1,4 @@
-"""The optimal completion strategy (Hathaway and Bezdek, 2001): fuzzy c-means that also solves for the gaps."""
+"""The optimal completion strategy (Hathaway and Bezdek, 2001): fuzzy c-means that also fills gaps."""
 
 from dataclasses import dataclass
 from functools import reduce
@@ -26,7 +26,7 @@ class Completion(NamedTuple):
 
 @dataclass(frozen=True)
 class Statistics:
-    """All that a step needs from some rows. Those of several shards, taken at the same centres, add with `+`."""
+    """All that a step needs from some rows. Those taken at the same centres add with `+`."""
 
     offsets: Floats  # sum of u^m (x - centre), clusters x fields
     weights: Floats  # sum of u^m

@@ -1,6 +1,7 @@
 """Silhouettes (Rousseeuw, 1987), and choosing the number of clusters by them."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from gapweave.panel import Floats, Ints
 from gapweave.threads import thread_map
 
 _BLOCK_ROWS = 256
+_BLOCKS_AT_ONCE = 64
 
 
 def silhouettes(rows: Floats, labels: Ints) -> Floats:
@@ -19,26 +21,46 @@ def silhouettes(rows: Floats, labels: Ints) -> Floats:
 
     With gaps, distances are partial: filling from clusters would flatter the labels being judged.
     """
-    _, labels, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    members = frozen(rows[np.argsort(labels, kind="stable")])
-    starts = np.concatenate([[0], np.cumsum(sizes)])
-    gappy = bool(np.isnan(rows).any())
+    order = np.argsort(labels, kind="stable")
+    members, gappy = frozen(rows[order]), bool(np.isnan(rows).any())
+    starts = np.append(np.unique(labels[order], return_index=True)[1], len(rows))
+    blocks = [
+        (cluster, first, min(first + _BLOCK_ROWS, stop))
+        for cluster, (start, stop) in enumerate(pairwise(starts.tolist()))
+        for first in range(start, stop, _BLOCK_ROWS)
+    ]
 
-    def block(start: int) -> Floats:
-        own = labels[start : start + _BLOCK_ROWS]
-        table = cluster_distances(tiled(rows[start : start + _BLOCK_ROWS]), members, starts, gappy)
-        sums, pairs = table.reshape(2, len(sizes), -1)[:, :, : len(own)]
-        home = own, np.arange(len(own))
-        pairs[home] -= 1
-        with np.errstate(invalid="ignore", divide="ignore"):
-            means = np.where(pairs > 0, sums / pairs, np.inf)
-            inside = means[home]
-            means[home] = np.inf
-            outside = means.min(axis=0)
-            values: Floats = np.nan_to_num((outside - inside) / np.maximum(inside, outside))
-        return values
+    def measure(block: tuple[int, int, int]) -> tuple[Floats, Floats]:
+        """Each pair is measured once: a block meets itself and the rows after it."""
+        cluster, first, stop = block
+        bounds = np.maximum(starts[cluster:] - first, 0)
+        ahead, back = cluster_distances(
+            tiled(members[first:stop]), stop - first, members[first:], bounds, gappy
+        )
+        ahead = ahead.reshape(2, len(bounds) - 1, -1)[:, :, : stop - first]
+        back[:, : stop - first] = ahead[:, 0]
+        return _means(*ahead[:, 1:]).min(axis=0, initial=np.inf), back
 
-    return np.concatenate(thread_map(block, range(0, len(rows), _BLOCK_ROWS)))
+    inside, outside = np.empty(len(rows)), np.full(len(rows), np.inf)
+    sums = np.zeros((2, len(rows)))  # from each row to the cluster whose blocks are being added up
+    for wave in range(0, len(blocks), _BLOCKS_AT_ONCE):
+        some = blocks[wave : wave + _BLOCKS_AT_ONCE]
+        for (cluster, first, stop), (nearest, back) in zip(some, thread_map(measure, some), strict=True):
+            outside[first:stop] = np.minimum(outside[first:stop], nearest)
+            sums[:, first:] += back
+            if stop == starts[cluster + 1]:
+                own = slice(starts[cluster], stop)
+                inside[own] = _means(sums[0, own], sums[1, own] - 1)
+                outside[stop:] = np.minimum(outside[stop:], _means(*sums[:, stop:]))
+                sums[:, stop:] = 0
+    values = np.empty(len(rows))
+    with np.errstate(invalid="ignore"):
+        values[order] = np.nan_to_num((outside - inside) / np.maximum(inside, outside))
+    return values
+
+
+def _means(sums: Floats, pairs: Floats) -> Floats:
+    return np.where(pairs > 0, sums / np.maximum(pairs, 1), np.inf)
 
 
 class Choice(NamedTuple):
@@ -50,7 +72,7 @@ class Choice(NamedTuple):
 def choose_k(
     rows: Floats, candidates: Iterable[int] = range(2, 11), seed: int | None = 0, sample_size: int = 2000
 ) -> Choice:
-    """The K-Means clustering of a sample with the best mean silhouette; k = 1 if the rows allow no candidate."""
+    """The K-Means clustering of a sample with the best mean silhouette; k = 1 if no candidate fits."""
     some = sample(with_data(rows), sample_size, np.random.default_rng(seed))
     centres, scores = {}, {}
     for k in sorted(set(candidates)):

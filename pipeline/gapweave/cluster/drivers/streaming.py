@@ -1,4 +1,4 @@
-"""Mini-batch K-Means that looks after itself: it finds its own start, and gives spare centres to late regimes."""
+"""Mini-batch K-Means that finds its own start, and gives spare centres to late regimes."""
 
 from collections import deque
 from functools import cached_property
@@ -107,7 +107,7 @@ class KMeansStream:
         return True
 
     def _restart(self, earlier: Floats, rows: Floats) -> bool:
-        """Start again on all rows so far, each time that they have grown enough. Centres keep their numbers."""
+        """Start again on all rows so far, whenever they have grown enough. Centres keep their numbers."""
         from scipy.optimize import linear_sum_assignment
 
         k = len(self.state.centres)

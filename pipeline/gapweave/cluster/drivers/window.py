@@ -1,8 +1,8 @@
 """Exact DBSCAN over a sliding window of complete rows, with cluster ids that last.
 
 Neighbour counts are kept up to date by searching around the rows that come and go. Connections are kept as a
-spanning forest, one link a row. After a slide only two kinds of core are searched again: new ones, and those that
-the forest no longer ties to the largest part of their cluster.
+spanning forest, one link a row. After a slide only two kinds of core are searched again: new ones, and those
+that the forest no longer ties to the largest part of their cluster.
 """
 
 from typing import Self
@@ -21,7 +21,7 @@ _ALL = np.iinfo(np.int64).max
 
 
 class _Index:
-    """A window's rows and their tree. Arrivals take spare lanes, and only when those run out is it rebuilt."""
+    """A window's rows and their tree. Arrivals take spare lanes, and it is rebuilt when those run out."""
 
     def __init__(self, rows: Floats) -> None:
         room = len(rows) // 5
@@ -49,8 +49,11 @@ class _Index:
 
 
 class DensityWindow:
-    """The last `window` rows, oldest first. A merge keeps the older id, and a split leaves it with the part that
-    has more of the cluster's cores. No id is reused."""
+    """The last `window` rows, oldest first.
+
+    A merge keeps the older id, and a split leaves it with the part that has more of the cluster's cores. No
+    id is reused.
+    """
 
     def __init__(self, eps: float, min_samples: int, window: int, fields: int) -> None:
         self.eps, self.min_samples, self.window = eps, min_samples, window
