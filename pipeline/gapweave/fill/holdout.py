@@ -14,13 +14,8 @@ _MOST_CELLS = 24_000_000  # over all passes, each of which holds a copy of the b
 def passes_for(observed: Mask, most: int) -> int:
     """How many passes give a typical field enough hidden cells. Smaller blocks are given less effort."""
     typical = max(float(np.median(observed.sum(axis=1))), 1.0)
-    return int(
-        np.clip(
-            round(min(EXAMPLES, 16_000 + 0.3 * typical) / (SHARE * typical)),
-            1,
-            max(min(most, _MOST_CELLS // observed.size), 1),
-        )
-    )
+    passes = round(min(EXAMPLES, 16_000 + 0.3 * typical) / (SHARE * typical))
+    return max(min(passes, most, _MOST_CELLS // observed.size), 1)
 
 
 def hide(

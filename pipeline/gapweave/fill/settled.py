@@ -72,15 +72,15 @@ def complete(
         if model:
             rows, value, reach, quality = _fill_field(block, model, field, gaps)
             parts.append((rows, value, reach))
+            parts.append(_amid_events(block, field, gaps))
             gaps[rows] = False
         if len(rows := np.flatnonzero(gaps)):
             parts.append((rows, *fill_unseen(block, field, rows, levels[block.layout.entities, field])))
         for rows, value, reach in parts:
             value = block.domains[field].confine(np.round(value) if binary else value)
             fills.values[order[rows], field] = value
-            fills.low[order[rows], field], fills.high[order[rows], field] = block.domains[field].interval(
-                value, reach
-            )
+            low, high = block.domains[field].interval(value, reach)
+            fills.low[order[rows], field], fills.high[order[rows], field] = low, high
         return quality
 
     fields = np.flatnonzero(needed.any(axis=0)).tolist()
@@ -143,6 +143,18 @@ def _fill_field(
         "coverage": domain.covers(value[checked], low, high, truth[checked]),
     }
     return rows[real], value[real], reach[real], quality or None
+
+
+def _amid_events(block: Block, field: int, gaps: Mask) -> tuple[Ints, Floats, Floats]:
+    """Lines for gaps with a wild reading on both sides, which bear each other out: a short, real event."""
+    layout, known = block.layout, block.layout.values[field]
+    wild = ~np.isnan(known) & ~block.channels.usable[field]
+    sides = layout.sides(~np.isnan(known), gaps & wild.any())
+    left, right = known[sides.left], known[sides.right]
+    amid = wild[sides.left] & wild[sides.right] & (sides.left != sides.right)
+    line = block.domains[field].between(left, right, layout.share(sides))[amid]
+    centre = np.median(known[block.channels.usable[field]]) if amid.any() else 0.0
+    return sides.cells[amid], line, np.abs(line - centre)
 
 
 def _snapped(value: Floats, known: Floats, truth: Floats, checking: Mask) -> Floats:

@@ -108,6 +108,12 @@ def test_a_wild_reading_spoils_no_fill_away_from_it(fleet, holes, judge, live, w
         assert widths[0] < 2 * widths[1]
 
 
+def test_a_gap_inside_a_rare_event_follows_the_event(fleet):
+    frame = fleet(1, 300).assign(a=0.0)
+    frame.loc[[100, 101, 102, 200], "a"] = [4, np.nan, 6, np.nan]
+    assert list(gw.impute(frame)["a"][[101, 200]]) == [5, 0]
+
+
 def test_a_days_outage_stays_missing_with_a_max_gap_of_an_hour(fleet):
     gappy = fleet(1, 100)
     gappy.loc[[0, 10, 20, 21, *range(40, 64)], "a"] = np.nan
