@@ -7,7 +7,7 @@ import gzip
 import shutil
 import sys
 import tempfile
-import time
+import timeit
 from itertools import islice
 from pathlib import Path
 
@@ -40,12 +40,7 @@ for _ in FileSource(config, config.sources[0], Catalog(config)).read({}, final=T
 
 
 def best_of(rounds, work):
-    seconds = []
-    for _ in range(rounds):
-        began = time.perf_counter()
-        work()
-        seconds.append(time.perf_counter() - began)
-    return min(seconds)
+    return min(timeit.repeat(work, number=1, repeat=rounds))
 
 
 def read(path, expected, rejected=0):
