@@ -68,7 +68,7 @@ def more_regimes(seeds: range) -> Rows:
 
 
 def lasting_ids(seeds: range) -> Rows:
-    """Each reclustering sees 100 new windows and the 200 before them. All faults are on."""
+    """Each reclustering sees 100 new windows and the 200 before them. A regime counts from 5% of those rows."""
     changes = newcomers = 0
     for seed in seeds:
         panel, truth = simulate_panel(Scenario(seed=seed, windows=5_000, drift=1.0, new_regime_at=0.6))
@@ -77,7 +77,7 @@ def lasting_ids(seeds: range) -> Rows:
             rows = slice(max(end - 3 * step, 0), end)
             model = fit_regimes(panel.take(rows), model, CLUSTER, RECLUSTER)
             cluster, regime = assign(model, panel.take(rows)).cluster, truth.regime[rows]
-            for true in np.flatnonzero(np.bincount(regime) >= 50):
+            for true in np.flatnonzero(np.bincount(regime) >= 0.05 * len(regime)):
                 ids.setdefault(true, set()).add(np.bincount(cluster[regime == true]).argmax())
         changes += sum(len(held) - 1 for held in ids.values())
         newcomers += ids.pop(4).isdisjoint(set().union(*ids.values()))
@@ -137,10 +137,10 @@ def beijing() -> Rows:
 
 
 def main() -> None:
-    first = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000
+    first = int(sys.argv[1]) if len(sys.argv) > 1 else 2_000
     print("| Measure | Mean (least to most) |\n|---|---|")
     parts = (
-        demo_fleets(range(first, first + 8)),
+        demo_fleets(range(first, first + 6)),
         more_regimes(range(first, first + 3)),
         lasting_ids(range(first, first + 2)),
         speed(),

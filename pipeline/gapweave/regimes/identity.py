@@ -51,8 +51,8 @@ def trace_lineage(earlier: Earlier, centres: Floats, features: Floats, labels: I
     for old, new in sorted(pairs, key=lambda pair: (~inside[pair], ~earlier.active[pair[0]], distance[pair])):
         if old not in heir and new not in heir.values():
             heir[old] = new
-    for old, new in heir.items():
-        parts = near[old] & (distance[old] <= 2 * distance[old, new])
+    for old, new in heir.items():  # of the parts that lie where it was, the largest inherits
+        parts = near[old] & (distance[old] <= max(2 * distance[old, new], earlier.radii[old]))
         parts[[taken for taken in heir.values() if taken != new]] = False
         heir[old] = int(np.argmax(sizes * parts))
 

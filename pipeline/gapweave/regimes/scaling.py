@@ -15,7 +15,7 @@ import numpy as np
 
 from gapweave.panel import Field, Floats, Ints, Mask
 
-KNEE = 4.0  # spreads from the middle, past which features grow as a logarithm
+KNEE = 8.0  # spreads from the middle, past which features grow as a logarithm
 _TRIMMED = 0.01  # of values at each end, when measuring a spread
 _ROUNDING = 1e-12  # values closer than this share of their size are equal
 _LARGEST = 1e100  # so that squares stay finite

@@ -66,6 +66,12 @@ def test_a_split_leaves_the_id_with_the_larger_part(stream, fit):
     assert [event[1:] for event in model.history[2:]] == [("split", 2, parent)]
 
 
+def test_the_larger_part_inherits_even_if_the_smaller_is_nearer(stream, fit):
+    first = fit(stream.of(stream.random.normal(0, 10, (3000, 4))))
+    second = fit(stream.blobs([0.1 * C, C], shares=[0.3, 0.7])[0], first)
+    assert ids_at(second, stream, 0.1 * C, C) == [1, 0]
+
+
 def test_single_rows_change_no_regime(stream, fit):
     model = first = fit(stream.blobs([A, B, C])[0])
     for _ in range(3):
