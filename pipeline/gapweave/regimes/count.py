@@ -39,20 +39,19 @@ def _is_plain_noise(rows: Floats) -> bool:
 
 
 def _without_sensor_faults(modes: Floats, rows: Floats, entity: Ints, known: Floats) -> Floats:
-    """Less each new group in which one entity of many departs from a larger group in one field of many."""
+    """Less each new group in which one entity of many departs from another group in one field of many."""
     if len(modes) < 2 or len(np.unique(entity)) < _MANY or (~np.isnan(rows)).any(axis=0).sum() < _MANY:
         return modes
     labels = nearest_centres(rows, modes).labels
-    sizes = np.bincount(labels, minlength=len(modes))
     was = nearest_centres(modes, known).labels if len(known) else np.zeros(len(modes))
-    faulty = []
-    for group in np.flatnonzero(sizes).tolist():
+    faulty: list[int] = []
+    for group in np.unique(labels).tolist():
         squares = (modes - modes[group]) ** 2
         other = np.where(np.arange(len(modes)) == group, np.inf, squares.sum(axis=1)).argmin()
         showing = entity[(labels == group) & ~np.isnan(rows[:, squares[other].argmax()])]
         one_entity = np.unique(showing, return_counts=True)[1].max(initial=0) > _MOSTLY * len(showing)
         one_field = squares[other].max() > _MOSTLY * squares[other].sum()
-        if one_entity and one_field and sizes[other] > sizes[group] and was[group] == was[other]:
+        if one_entity and one_field and other not in faulty and was[group] == was[other]:
             faulty.append(group)
     return np.delete(modes, faulty, axis=0)
 
