@@ -10,11 +10,12 @@ import pyarrow as pa
 from sklearn.utils import check_array
 
 from gapweave._kernels.centres import LARGEST, too_large
-from gapweave.cluster.drivers.rows import frozen
+from gapweave.cluster.drivers.rows import frozen, shards
 from gapweave.cluster.records import is_gap, is_records, not_numeric, numbers_of, read_records
 from gapweave.errors import InputError
 from gapweave.frames import is_frame, library_of
 from gapweave.panel import Floats
+from gapweave.threads import thread_map
 
 _NUMERIC = (
     pa.types.is_floating,
@@ -42,7 +43,7 @@ def read_table(data: Any) -> Table:
     else:
         rows = _read_array(data)
     rows = frozen(rows)
-    if too_large(rows.ravel()):
+    if _any_too_large(rows):
         row, field = np.argwhere(np.abs(rows) > LARGEST)[0].tolist()
         raise InputError(
             f"Row {row} has {rows[row, field]} in field {names[field] if names else field!r}. "
@@ -52,6 +53,12 @@ def read_table(data: Any) -> Table:
         twice = next(name for name in names if names.count(name) > 1)
         raise InputError(f"Two columns are named {twice!r}. Rename or drop one.")
     return Table(rows, names)
+
+
+def _any_too_large(rows: Floats) -> bool:
+    if len(parts := shards(len(rows), 2 * rows.shape[1])) == 1:
+        return too_large(rows.ravel())
+    return any(thread_map(lambda part: too_large(rows[part].ravel()), parts))
 
 
 def by_name(table: Table, names: list[Hashable]) -> Floats:
