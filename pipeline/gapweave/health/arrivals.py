@@ -36,7 +36,7 @@ def silent(recent: Recent, field: int) -> Iterator[Finding]:
             since = recent.time(recent.windows - quiet[entity])
             usual = f"; the usual wait is {roughly(np.median(own) * recent.step)}" if len(own) else ""
             yield Finding(
-                entity, field, SILENT, since, f"No reading for {roughly(recent.end - since)}{usual}."
+                int(entity), field, SILENT, since, f"No reading for {roughly(recent.end - since)}{usual}."
             )
     for entity in np.flatnonzero(~ever):
         last, interval = int(recent.past.last[field, entity]), recent.past.interval[field, entity]

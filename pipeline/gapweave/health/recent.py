@@ -17,7 +17,7 @@ from gapweave.store import Store
 from gapweave.store.fused import Fused
 
 DAY = 86_400 * SECOND
-MOST_WINDOWS, FEWEST_WINDOWS = 2_016, 320
+MOST_WINDOWS, FEWEST_WINDOWS = 2_016, 416
 _CELLS = 4_000_000  # a fleet that would need more gets a shorter span
 OBSERVED_ONLY, IMPUTED_ONLY = frozenset([OBSERVED]), frozenset([IMPUTED])
 

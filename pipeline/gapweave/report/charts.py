@@ -12,7 +12,6 @@ from gapweave.arrow import micros
 from gapweave.health.recent import observed_values
 from gapweave.panel import Field, Floats
 from gapweave.regimes.model import RegimeModel
-from gapweave.regimes.scaling import owners
 from gapweave.report.clusters import Key
 from gapweave.report.series import draw_series
 from gapweave.report.style import FILL, INK, MUTED, days, drawable, labels, margin, name_ticks
@@ -51,7 +50,7 @@ def profiles(
 ) -> Figure:
     """Each regime's centre and usual range, in the fields that tell regimes apart best."""
     largest = np.sort(np.argsort(-model.shares, kind="stable")[: min(model.k, MOST_PROFILES)])
-    apart = np.bincount(owners(model.fields), model.centre_features[largest].var(axis=0))
+    apart = model.scaling.by_field(model.centre_features[largest].var(axis=0))
     telling = np.argsort(-apart, kind="stable")[:MOST_PROFILES]
     ids, centres = model.ids[largest].tolist(), model.centres[largest]
     values, regimes = drawable(observed_values(sample, model.fields)), micros(sample["cluster"])

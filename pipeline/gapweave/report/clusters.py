@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 from scipy.cluster import hierarchy
 
 from gapweave.arrow import micros
-from gapweave.cluster.drivers.donors import completed
 from gapweave.cluster.drivers.silhouette import silhouettes
 from gapweave.health.recent import observed_values
 from gapweave.panel import Floats, Ints
@@ -37,7 +36,8 @@ def as_clustered(sample: pa.Table, model: RegimeModel) -> tuple[Floats, Ints]:
     """Some of these fused rows as the regimes see them: scaled, without fills, and with their labels."""
     sample = sample.take(np.arange(0, len(sample), len(sample) // _SAMPLE_ROWS + 1))
     features = model.scaling.features_of(observed_values(sample, model.fields), model.fields)
-    return features, micros(sample["cluster"])
+    placed = ~np.isnan(features).all(axis=1)  # a row may hold only fields that are newer than the model
+    return features[placed], micros(sample["cluster"])[placed]
 
 
 def draw_silhouette(axes: Axes, rows: Floats, labels: Ints, keys: Mapping[int, Key]) -> float:
@@ -63,11 +63,6 @@ def draw_silhouette(axes: Axes, rows: Floats, labels: Ints, keys: Mapping[int, K
     name_ticks(axes.yaxis, list(named), list(named.values()))
     axes.set(xlim=(min(values.min(), 0) - 0.05, 1), ylim=(top, -space), xlabel="silhouette")
     return mean
-
-
-def ward_tree(rows: Floats) -> Floats:
-    matrix: Floats = hierarchy.linkage(completed(rows, rows), "ward")
-    return matrix
 
 
 def draw_dendrogram(

@@ -14,6 +14,7 @@ from markupsafe import Markup
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
+from gapweave.cluster.drivers.hierarchy import merge_tree
 from gapweave.config import Config, load_config, parse_config
 from gapweave.config.base import SECOND
 from gapweave.errors import InputError
@@ -144,7 +145,7 @@ def _add_regimes(content: dict[str, Any], survey: Survey, model: RegimeModel | N
         content["silhouette"] = clusters.draw_silhouette(figure.subplots(), rows, labels, keys)
     if len(rows) > 1:
         figure = figures["dendrogram"] = canvas(HALF, 3, left=0.7, top=0.3, bottom=0.65)
-        clusters.draw_dendrogram(figure.subplots(), clusters.ward_tree(rows), labels, keys)
+        clusters.draw_dendrogram(figure.subplots(), merge_tree(rows, "ward").matrix, labels, keys)
 
 
 def _add_series(

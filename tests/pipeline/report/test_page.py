@@ -187,3 +187,11 @@ def test_the_largest_floats_can_be_drawn(pushed):
     series = two_states()
     series[[280, 290]], series[260:275] = [1.7e308, -1.7e308], np.nan
     assert {"series", "profiles"} <= charts_in(report(pushed({"a": {"t": series}})))
+
+
+def test_entities_that_share_no_field(pushed):
+    config = pushed(
+        {"pump": {"rpm": two_states()}, "room": {"t": two_states(seed=1), "rh": two_states(seed=2)}}
+    )
+    assert {"profiles", "dendrogram", "backtest"} <= charts_in(report(config))
+    assert len(gw.sensor_health(config.parent / "store")) == 0
