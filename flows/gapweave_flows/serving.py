@@ -76,19 +76,42 @@ def _run(config: Config, planned: list[RunnerDeployment], tell: Callable[[str], 
                 _free_slot(client, id)
             client.create_flow_run_from_deployment(ids[0])  # the first ingest need not wait its turn
         tell("\n  ".join(["Serving, until Ctrl-C:", *describe(config)]))
-        asyncio.run(_until_stopped(runner))
+        if asyncio.run(_until_stopped(runner)):
+            return True
     except Exception:
         if not server_trouble():
             raise
-        tell("The Prefect server is gone. Runs resume when it is back.")
+    tell("The Prefect server is gone. Runs resume when it is back.")
+    return False
+
+
+async def _until_stopped(runner: Runner) -> bool:
+    with _stopping_on_ctrl_c(runner):
+        # Left to itself, the runner waits minutes for a lost server, and then frees no slot.
+        serving, lost = asyncio.create_task(runner.start()), asyncio.create_task(_server_lost())
+        await asyncio.wait([serving, lost], return_when=asyncio.FIRST_COMPLETED)
+        if serving.done():
+            serving.result()
+            return True
+        runner.pause_on_shutdown = False
+        serving.cancel()
+        await asyncio.gather(serving, return_exceptions=True)
         return False
-    return True
 
 
-async def _until_stopped(runner: Runner) -> None:
+async def _server_lost() -> None:
+    misses = 0
+    while misses < 2:
+        await asyncio.sleep(_RECONNECT_S)
+        misses = misses + 1 if await asyncio.to_thread(server_trouble) else 0
+
+
+@contextmanager
+def _stopping_on_ctrl_c(runner: Runner) -> Iterator[None]:
     """Ctrl-C stops the runner as SIGTERM does, and the runner cancels its runs."""
     if os.name != "posix" or threading.current_thread() is not threading.main_thread():
-        return await runner.start()
+        yield
+        return
     asyncio.get_running_loop().add_signal_handler(signal.SIGINT, runner.handle_sigterm)
     # The terminal signals the runs too, and each would die with a traceback. They inherit this thread's
     # mask, so another thread is left to take the signal.
@@ -96,7 +119,7 @@ async def _until_stopped(runner: Runner) -> None:
     threading.Thread(target=ended.wait).start()
     usual = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
-        await runner.start()
+        yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, usual)
         ended.set()
