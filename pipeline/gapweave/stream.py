@@ -20,6 +20,7 @@ from gapweave.regimes.model import RegimeModel
 from gapweave.store import Store
 from gapweave.store.parts import Selection, View, write_part
 from gapweave.store.rows import fused_rows, fused_schema
+from gapweave.store.withdrawals import standing
 
 _SPAN_CELLS = 1_000_000
 _HANDOVERS_KEPT = 200
@@ -33,11 +34,14 @@ class Span:
 
     merge: Merge
     readings: View
+    withdrawals: int
     start: int
     end: int
 
     def rows(self) -> Rows:
-        groups = self.readings.scan(Selection(self.start, self.end), self.merge.columns)
+        groups = standing(
+            self.readings, Selection(self.start, self.end), self.merge.columns, self.withdrawals
+        )
         return self.merge.rows(groups, self.start, self.end)
 
 
@@ -90,7 +94,7 @@ class LivePass:
             edges = occupancy.cut(
                 self.frontier, end, occupancy.most_rows(entities, config.max_silence), budget
             )
-        return [Span(merge, readings.only(Selection(*edge)), *edge) for edge in edges]
+        return [Span(merge, readings.only(Selection(*edge)), intake.withdrawals, *edge) for edge in edges]
 
     def hand_over(self) -> None:
         """Use the newest published model from the next row on."""

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gapweave.arrow import codes_of, micros, writable
+from gapweave.arrow import among, codes_of, micros, writable
 from gapweave.columns import DUPLICATE, LATE, MERGED, REJECTED
 from gapweave.config import Config
 from gapweave.config.base import SECOND
 from gapweave.errors import InputError
+from gapweave.intake import corrections
 from gapweave.intake.state import IntakeState, settings_of
 from gapweave.merge.clock import END, EventClock
 from gapweave.merge.duplicates import find_repeats, record_keys
@@ -20,7 +21,8 @@ from gapweave.sources.limits import MAX_ENTITIES
 from gapweave.sources.records import Records
 from gapweave.store import Store
 from gapweave.store.parts import Selection
-from gapweave.store.readings import STATUSES, ReadingsWriter, as_readings, withdrawal
+from gapweave.store.readings import STATUSES, ReadingsWriter, as_readings, as_withdrawals
+from gapweave.store.withdrawals import standing
 from gapweave.text import one_line
 
 _MERGED, _LATE, _DUPLICATE, _REJECTED = map(STATUSES.index, (MERGED, LATE, DUPLICATE, REJECTED))
@@ -63,8 +65,15 @@ class Intake:
 
     def take(self, records: Records) -> None:
         """Add records to the delivery that is under way."""
-        self._withdraw(records)
+        state = self.state
+        if entry := state.provisional.get(records.source, {}).pop(records.withdraws or "", None):
+            self._withdraw(records, *(np.array([entry[key]]) for key in ("arrival", "time", "status")))
         batch = self._sift(records)
+        if len(records):
+            lines = state.lines.setdefault(records.source, {})
+            if records.line[0] <= lines.get(records.origin, 0):
+                self._withdraw_corrected(batch)
+            lines[records.origin] = max(int(records.line[-1]), lines.get(records.origin, 0))
         self._enter(batch, self._clock.hear(batch.streams, records.time[batch.rows]))
 
     def take_deliveries(self, batches: Sequence[tuple[Records, Ints]]) -> None:
@@ -132,13 +141,12 @@ class Intake:
     def _earlier(self, times: Ints) -> Iterator[tuple[Ints, Ints]]:
         if not len(times):
             return
-        withdrawn = self.state.withdrawn
-        columns = ["_key", "time", "_arrival"] if withdrawn else ["_key", "time"]
-        for group in self.readings.view().scan(Selection(times=np.sort(times)), columns):
-            if withdrawn:
-                group = group.filter(~np.isin(micros(group["_arrival"]), withdrawn))
-            if "_key" in group.schema.names:
-                yield micros(group["_key"]), micros(group["time"])
+        withdrawals = self.state.withdrawals
+        columns = ["_key", "time", "_status"] if withdrawals else ["_key", "time"]
+        for group in standing(self.readings.view(), Selection(times=np.sort(times)), columns, withdrawals):
+            if withdrawals:  # a withdrawn reading's duplicates do not stand in for it
+                group = group.filter(among(group["_status"], frozenset([MERGED, LATE])))
+            yield micros(group["_key"]), micros(group["time"])
 
     def _enter(self, batch: _Batch, frontier: Ints) -> None:
         records, state = batch.records, self.state
@@ -167,15 +175,25 @@ class Intake:
         state.numeric, state.text = list(self.catalog.numeric), list(self.catalog.text)
         self._unsaved = True
 
-    def _withdraw(self, records: Records) -> None:
+    def _withdraw_corrected(self, batch: _Batch) -> None:
+        records = batch.records
+        if not (records.time[batch.rows] <= self._clock.newest(batch.streams)).any():
+            return
+        wanted, columns = Selection(times=np.sort(records.time)), [*corrections.COLUMNS, *records.cells]
+        earlier = standing(self.readings.view(), wanted, columns, self.state.withdrawals)
+        if old := corrections.corrected(records, batch.keys, batch.rows, earlier):
+            status = np.where(among(old["_status"], frozenset([LATE])), _LATE, _MERGED)
+            self._withdraw(records, micros(old["_arrival"]), micros(old["time"]), status)
+
+    def _withdraw(self, records: Records, arrivals: Ints, times: Ints, status: Ints) -> None:
         state = self.state
-        if entry := state.provisional.get(records.source, {}).pop(records.withdraws or "", None):
-            self.readings.append(
-                withdrawal(records.source, records.origin, state.arrivals, entry["arrival"], entry["time"])
-            )
-            state.arrivals += 1
-            state.withdrawn.append(entry["arrival"])
-            self._count(records.source, [-(status == entry["status"]) for status in range(len(STATUSES))])
+        self.readings.append(as_withdrawals(records, state.arrivals, arrivals, times))
+        state.arrivals += len(arrivals)
+        state.withdrawals += len(arrivals)
+        self._count(records.source, (-np.bincount(status, minlength=len(STATUSES))).tolist())
+        provisional = state.provisional.get(records.source, {})
+        for name in [name for name, entry in provisional.items() if entry["arrival"] in arrivals]:
+            del provisional[name]
 
     def _count(self, source: str, counts: list[int]) -> None:
         ledger, accepted = self.state.ledger, self.state.accepted
@@ -193,6 +211,10 @@ class Intake:
         state, snapshots = self.state, self._store.snapshots
         settings = settings_of(self._config)
         state.settings = {**settings, "columns": state.settings.get("columns", {}) | settings["columns"]}
+        state.lines = {
+            source: {file: line for file, line in lines.items() if file in state.positions[source]}
+            for source, lines in state.lines.items()
+        }
         state.catalog, state.entities = self.catalog.to_json(), len(self._clock.entities)
         with snapshots.rotating("clock", self._clock.snapshot(), state.snapshots, keep=1) as names:
             self.readings.commit({**vars(state), "snapshots": names})

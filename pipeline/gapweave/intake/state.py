@@ -28,14 +28,15 @@ class IntakeState:
     accepted: dict[str, int] = field(default_factory=dict)  # by source: records that were not rejected
     positions: dict[str, dict[str, Any]] = field(default_factory=dict)  # by source
     provisional: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)  # by source, then name
-    withdrawn: list[int] = field(default_factory=list)  # arrival numbers
+    withdrawals: int = 0
+    lines: dict[str, dict[str, int]] = field(default_factory=dict)  # by source and file: the highest read
     held_back: list[str] = field(default_factory=list)  # files whose last line has no line end
     notices: list[str] = field(default_factory=list)
     snapshots: list[str] = field(default_factory=list)  # of the event clock, oldest first
 
     def merge(self, config: Config, *, late: bool) -> Merge:
         statuses = frozenset([MERGED, LATE] if late else [MERGED])
-        return Merge(config, self.numeric, self.text, list(self.accepted), statuses, self.withdrawn)
+        return Merge(config, self.numeric, self.text, list(self.accepted), statuses)
 
     def require_fit(self, config: Config) -> None:
         """Refuse a config under which new rows would be unlike the stored ones."""

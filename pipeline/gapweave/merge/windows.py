@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from gapweave._kernels import merge as kernel
-from gapweave.arrow import codes_of, from_codes, micros, raw_values, validity, whole
+from gapweave.arrow import among, codes_of, from_codes, micros, raw_values, validity, whole
 from gapweave.config import Config
 from gapweave.panel import Floats, Ints, Panel
 
@@ -41,7 +41,6 @@ class Merge:
     text: Sequence[str]
     sources: Sequence[str]
     statuses: frozenset[str]  # of the readings that count
-    withdrawn: Sequence[int] = ()  # arrival numbers that do not
     entities: frozenset[str] | None = None
 
     @property
@@ -81,11 +80,7 @@ class _Totals:
     def add(self, group: pa.Table, start: int, end: int) -> None:
         merge, columns = self._merge, dict(zip(group.schema.names, group.columns, strict=True))
         time = micros(columns["time"])
-        status, statuses = codes_of(columns["_status"])
-        counts = np.array([word in merge.statuses for word in statuses.to_pylist()])[status]
-        counts &= (time >= start) & (time < end)
-        if merge.withdrawn:
-            counts &= ~np.isin(micros(columns["_arrival"]), merge.withdrawn)
+        counts = among(columns["_status"], merge.statuses) & (time >= start) & (time < end)
         if not counts.any():
             return
         entity, names = codes_of(columns["entity"])

@@ -18,6 +18,7 @@ from gapweave.regimes.model import RegimeModel
 from gapweave.store.folder import Folder
 from gapweave.store.parts import Part, View, write_part
 from gapweave.store.rows import fused_rows
+from gapweave.store.withdrawals import standing
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,11 @@ class Job:
     block: Block
     merge: Merge
     readings: View
+    withdrawals: int
 
     def _rows(self, merge: Merge) -> Rows:
         context = self.block.context
-        groups = self.readings.scan(context, merge.columns)
+        groups = standing(self.readings, context, merge.columns, self.withdrawals)
         return replace(merge, entities=self.block.entities).rows(groups, context.start, context.end)
 
     def survey(self, sample_rows: int) -> Survey:

@@ -62,7 +62,7 @@ def recluster(
     # Without the last model, what is known of each series has to be gathered from all history again.
     todo = plan(config, intake, readings, done if published else 0)
     merge = intake.merge(config, late=True)
-    jobs = [Job(block, merge, readings.only(block.context)) for block in todo.blocks]
+    jobs = [Job(block, merge, readings.only(block.context), intake.withdrawals) for block in todo.blocks]
     share = _SAMPLE_ROWS / max(sum(block.most_rows for block in todo.blocks), 1)
     surveys = list(each("merge", [partial(job.survey, int(job.block.most_rows * share) + 1) for job in jobs]))
     state = {"models": [], **table.state, "generation": intake.generation, "window": config.window}

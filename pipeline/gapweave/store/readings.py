@@ -57,10 +57,18 @@ def as_readings(records: Records, first_arrival: int, status: Ints, keys: Ints) 
     return pa.table(columns)
 
 
-def withdrawal(source: str, origin: str, arrival: int, withdrawn: int, time: int) -> pa.Table:
-    """A row that takes back an earlier one. It has that one's time, so that its window is settled again."""
-    row = {"_arrival": arrival, "time": time, "_status": WITHDRAWN, "_source": source, "_origin": origin}
-    return pa.Table.from_pylist([{**row, "_withdraws": withdrawn}], _OWN_COLUMNS)
+def as_withdrawals(records: Records, first_arrival: int, withdrawn: Ints, times: Ints) -> pa.Table:
+    """Rows that take back earlier ones. They have those ones' times, so their windows are settled again."""
+    same = np.zeros(len(withdrawn), np.int32)
+    columns = {
+        "_arrival": from_numpy(np.arange(first_arrival, first_arrival + len(withdrawn))),
+        "time": from_numpy(times, kind=TIME),
+        "_status": from_codes(same, [WITHDRAWN]),
+        "_source": from_codes(same, [records.source]),
+        "_origin": from_codes(same, [records.origin]),
+        "_withdraws": from_numpy(withdrawn),
+    }
+    return conform(pa.table(columns), _OWN_COLUMNS)
 
 
 class ReadingsWriter:

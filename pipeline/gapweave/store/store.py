@@ -19,6 +19,7 @@ from gapweave.panel import Arrays, Field, unnest
 from gapweave.store.folder import Folder
 from gapweave.store.snapshots import Snapshots
 from gapweave.store.table import Table
+from gapweave.store.withdrawals import withdrawn_in
 
 FORMAT = 1
 LEDGER = ("read", "merged", "duplicate", "rejected", "late")
@@ -148,7 +149,7 @@ class Store:
 
     def _reject_groups(self) -> Iterator[pa.Table]:
         yield REJECTS.empty_table()
-        withdrawn = self.intake_state().get("withdrawn", [])
+        withdrawn = withdrawn_in(self.readings.view()) if self.intake_state().get("withdrawals") else []
         for group in self.rejected.view().scan():
             yield conform(group, REJECTS).filter(~np.isin(micros(group["_arrival"]), withdrawn))
 

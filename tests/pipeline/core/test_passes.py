@@ -254,3 +254,27 @@ def test_damaged_snapshots_are_rebuilt_from_the_readings(pipeline, tmp_path, los
         return table_of(pipe), Store(tmp_path / store).ledger()
 
     assert run("damaged", True) == run("whole", False)
+
+
+@pytest.mark.parametrize("newest_first", [False, True])
+def test_a_rewritten_file_replaces_what_it_corrects(pipeline, tmp_path, newest_first):
+    pipe = from_files(pipeline, fields={"v": {"aggregate": "sum"}}, recluster={"completion": "centres"})
+    for values in ([1, 2, 3], [1, 2, 3, 4], [1, 20, 3, 4, 5], [1, 2, 3, 40, 5, 6]):
+        records = [record(60 * n, v=value) for n, value in enumerate(values)]
+        write(tmp_path / "feed.jsonl", records[::-1] if newest_first else records)
+        pipe.run()
+        assert table_of(pipe)["v"].to_pylist() == values
+        assert Store(pipe.config.store_location).ledger()["merged"] == len(values)
+
+
+def test_other_readings_of_the_same_second_are_no_corrections(pipeline, tmp_path):
+    pipe = from_files(pipeline, fields={"v": {"aggregate": "sum"}})
+    for mode, records in [
+        ("w", [record(0, v=1), record(0, v=2)]),
+        ("a", [record(0, v=4)]),
+        ("w", [record(0, v=8), record(0, v=1), record(0, v=2), record(0, v=4)]),
+        ("w", [record(0, other=1)]),
+    ]:
+        write(tmp_path / "feed.jsonl", records, mode)
+        pipe.run()
+    assert observed(table_of(pipe)) == {("a", T0): {"v": 15, "other": 1}}
