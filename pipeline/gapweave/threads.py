@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -30,4 +31,20 @@ def thread_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Re
     items = list(items)
     if len(items) < 2 or getattr(_worker, "busy", False) or (threads := thread_count()) < 2:
         return [work(item) for item in items]
-    return list(_pool(threads, os.getpid()).map(work, items))
+    todo, results = enumerate(items), dict[int, Result]()
+
+    def drain() -> None:
+        for index, item in todo:
+            results[index] = work(item)
+
+    # The caller works too: it is already on a core, and need not wait for a thread to wake.
+    helpers = [_pool(threads, os.getpid()).submit(drain) for _ in items[1:threads]]
+    _worker.busy = True
+    try:
+        drain()
+    finally:
+        _worker.busy = False
+        deque(todo, 0)  # after an error, start nothing more
+        for started in [helper for helper in helpers if not helper.cancel()]:
+            started.result()
+    return [results[index] for index in range(len(items))]
