@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import orjson
@@ -16,6 +17,7 @@ from gapweave.pipeline import IngestResult
 from gapweave.recluster import ReclusterResult
 from gapweave.regimes.describe import Description, describe_regimes
 from gapweave.store import Store
+from gapweave.store.maintenance import MaintenanceResult
 from gapweave.text import one_line
 from gapweave_flows.naming import deployment_name
 
@@ -23,7 +25,7 @@ _MOST_ROWS = 1_000
 _ANNOUNCED = "announced.json"
 
 
-def table(config: Config, kind: str, title: str, rows: Sequence[dict[str, Any]]) -> None:
+def _table(config: Config, kind: str, title: str, rows: Sequence[dict[str, Any]]) -> None:
     """Users' text goes only into cells, which Prefect shows as text. A title is Markdown."""
     if len(rows) > _MOST_ROWS:
         title += f" (the first {_MOST_ROWS:,} of {len(rows):,})"
@@ -38,9 +40,9 @@ def table(config: Config, kind: str, title: str, rows: Sequence[dict[str, Any]])
 def ingested(config: Config, result: IngestResult) -> None:
     totals = Store(config.store_location).ledger()
     rows = [{"records": name, "this run": result.ledger[name], "in all": totals[name]} for name in totals]
-    table(config, "ledger", f"The ledger. This run closed {result.rows:,} live rows.", rows)
+    _table(config, "ledger", f"The ledger. This run closed {result.rows:,} live rows.", rows)
     if notices := result.notices + [f"The last line of {file} is held back." for file in result.held_back]:
-        table(config, "notices", "Notices", [{"notice": notice} for notice in notices])
+        _table(config, "notices", "Notices", [{"notice": notice} for notice in notices])
 
 
 def reclustered(config: Config, result: ReclusterResult) -> None:
@@ -49,15 +51,19 @@ def reclustered(config: Config, result: ReclusterResult) -> None:
     store, regimes = Store(config.store_location), describe_regimes(result.model, config)
     failing = [row | {"since": row["since"].isoformat()} for row in sensor_health(store).to_pylist()]
     quality = store.settled.state.get("quality", {})
-    table(config, "regimes", f"Regimes. This run settled {result.rows:,} rows.", list(map(_regime, regimes)))
-    table(
+    _table(config, "regimes", f"Regimes. This run settled {result.rows:,} rows.", list(map(_regime, regimes)))
+    _table(
         config,
         "fill-quality",
         "Fills on held-back cells",
         [{"field": name} | {key: round(x, 6) for key, x in row.items()} for name, row in quality.items()],
     )
-    table(config, "sensor-health", "Failing sensors", failing)
+    _table(config, "sensor-health", "Failing sensors", failing)
     _emit_what_is_new(config, store, regimes, failing)
+
+
+def maintained(config: Config, result: MaintenanceResult) -> None:
+    _table(config, "maintenance", "Files joined and deleted, and rows expired", [asdict(result)])
 
 
 def _regime(regime: Description) -> dict[str, Any]:

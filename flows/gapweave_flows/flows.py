@@ -1,7 +1,6 @@
 """The Prefect flows. Each takes the path of a config, and leaves the work to the library."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any, TypeVar
 
 from prefect import flow, task
@@ -23,64 +22,46 @@ Result = TypeVar("Result")
 @flow(name="gapweave-ingest", persist_result=False)
 def ingest(config: str) -> Any:
     """Read what is new, and make live rows."""
-    settings = load_config(config)
-    try:
-        result = _attempt("ingest", config, settings, Pipeline.ingest)
-    except StoreBusyError as busy:
-        return _skipped(busy)
-    announcing.ingested(settings, result)
-    return result
+    return _run("ingest", config, Pipeline.ingest, announcing.ingested)
 
 
 @flow(name="gapweave-recluster", persist_result=False)
 def recluster(config: str) -> Any:
     """Settle what is new or was changed by late records, and check the sensors' health."""
-    settings = load_config(config)
-    try:
-        result = _attempt("recluster", config, settings, Pipeline.recluster)
-    except StoreBusyError as busy:
-        return _skipped(busy)
-    announcing.reclustered(settings, result)
-    return result
+    return _run("recluster", config, Pipeline.recluster, announcing.reclustered)
 
 
 @flow(name="gapweave-maintenance", persist_result=False)
 def maintenance(config: str) -> Any:
     """Join small files, apply retention, and delete unused files."""
-    settings = load_config(config)
-    result = _attempt("maintenance", config, settings, Pipeline.maintain)
-    announcing.table(settings, "maintenance", "Files joined and deleted, and rows expired", [asdict(result)])
-    return result
+    return _run("maintenance", config, Pipeline.maintain, announcing.maintained)
 
 
-def _skipped(busy: StoreBusyError) -> State[Any]:
-    return Completed(name="Skipped", message=str(busy))
-
-
-def _attempt(job: str, path: str, config: Config, work: Callable[[Pipeline], Result]) -> Result:
+def _run(
+    job: str, path: str, work: Callable[[Pipeline], Result], announce: Callable[[Config, Result], None]
+) -> Result | State[Any]:
     """A whole pass as a task. A retry opens the store afresh, and goes on from its last commit."""
-    busy: list[StoreBusyError] = []
+    config = load_config(path)
 
-    def attempt() -> Any:
+    def attempt() -> Result | State[Any]:
         try:
             with open_pipeline(path, executor=_Tasks()) as pipeline:
-                return work(pipeline)
-        except StoreBusyError as error:
+                result = work(pipeline)
+        except StoreBusyError as busy:
             if job == "maintenance":  # it runs seldom, so it waits its turn
                 raise
-            return busy.append(error)  # not a failure: the other run is doing this one's work
+            return Completed(name="Skipped", message=str(busy))  # the other process is doing this work
+        announce(config, result)
+        return result
 
     retries, delay_s = config.schedule.retries, config.schedule.retry_delay / SECOND
-    result: Result = _as_task(
+    return _as_task(
         f"{job} pass",
         attempt,
         retries=retries,
         retry_delay_seconds=[delay_s * 2**number for number in range(max(retries, 1))],
         retry_condition_fn=lambda task, run, state: may_pass(state.data),
     )
-    if busy:
-        raise busy[0]
-    return result
 
 
 def may_pass(error: BaseException) -> bool:

@@ -3,7 +3,7 @@
 from typing import Annotated, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
 from gapweave.config.base import SECOND, Duration, Section, parse_duration
 
@@ -32,7 +32,7 @@ class ScheduleConfig(Section):
     recluster: Timing | None = None  # `recluster.every`
     maintenance: Timing = 86_400 * SECOND
     timezone: str = "UTC"  # of cron expressions
-    retries: NonNegativeInt = 3
+    retries: Annotated[int, Field(ge=0, le=20)] = 3
     retry_delay: Duration = 10 * SECOND  # doubles with each retry
 
     @field_validator("timezone")
