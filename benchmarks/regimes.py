@@ -68,7 +68,7 @@ def more_regimes(seeds: range) -> Rows:
 
 
 def lasting_ids(seeds: range) -> Rows:
-    """Each reclustering sees 100 new windows and the 200 before them. A regime counts from 5% of those rows."""
+    """Each reclustering sees 100 new windows and 200 older ones. A regime counts from 5% of those rows."""
     changes = newcomers = 0
     for seed in seeds:
         panel, truth = simulate_panel(Scenario(seed=seed, windows=5_000, drift=1.0, new_regime_at=0.6))
