@@ -32,7 +32,7 @@ def thousand(folder):
 
 
 def ten_thousand(folder):
-    return write_simulation(Scenario(entities=10_000, windows=200), folder).config
+    return write_simulation(Scenario(entities=10_000, windows=210), folder).config
 
 
 def seconds(call):

@@ -9,7 +9,7 @@ from gapweave.arrow import among, micros
 from gapweave.columns import HIGH, LOW, STATE
 from gapweave.health.recent import IMPUTED_ONLY, OBSERVED_ONLY
 from gapweave.panel import Field, Floats
-from gapweave.report.style import FILL, INK, days, drawable, time_axis
+from gapweave.report.style import FILL, GRID, INK, days, drawable, time_axis
 
 _VECTOR_POINTS = 400  # more are drawn as pixels
 
@@ -46,5 +46,5 @@ def draw_series(axes: Axes, rows: pa.Table, field: Field, step: int) -> list[Art
         rasterized=dense,
     )
     time_axis(axes, time[0] - step, time[-1] + step)
-    axes.grid(axis="y")
+    axes.grid(axis="y", color=GRID)
     return [readings, fills, band]

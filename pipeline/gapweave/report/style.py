@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from gapweave.panel import Floats
 from gapweave.text import one_line
 
-INK, MUTED, RULE = "#1c2733", "#5b6876", "#d9dee4"
+INK, MUTED, RULE, GRID = "#1c2733", "#5b6876", "#d9dee4", "#eceff3"
 FILL = "#d55e00"  # fills and gaps only; no regime takes it
 GAP_SHADES = LinearSegmentedColormap.from_list("gaps", ["#e8edf2", "#f6c08e", FILL, "#5e2600"])
 # Paul Tol's colour-blind safe "muted" scheme.

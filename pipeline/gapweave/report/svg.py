@@ -9,7 +9,7 @@ import matplotlib.style
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from gapweave.report.style import INK, MUTED, RULE
+from gapweave.report.style import GRID, INK, MUTED, RULE
 
 WIDE, HALF = 11.0, 5.3  # inches
 _STYLE = {
@@ -28,7 +28,7 @@ _STYLE = {
     "axes.formatter.useoffset": False,
     "axes.formatter.limits": (-3, 6),
     "axes.axisbelow": True,
-    "grid.color": "#eceff3",
+    "grid.color": GRID,
     "xtick.color": RULE,
     "ytick.color": RULE,
     "xtick.labelcolor": MUTED,
