@@ -86,7 +86,7 @@ def _end_delivery(streams: Ints, fleet: Ints, speakers: Ints, rules: Rules) -> i
                 streams[s, HEARD_IN] -= unheard
                 gained += 2
     fleet[SPEAKERS] = 0
-    return gained + len(streams) * (fleet[ROUND] > round_before)
+    return gained + len(streams) if fleet[ROUND] > round_before else gained
 
 
 @exact_kernel

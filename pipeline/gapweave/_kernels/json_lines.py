@@ -84,7 +84,7 @@ def scan(data: Bytes, longest: int, deepest: int, keys: Places, cells: Places, l
                     while known <= closing and data[known] == data[at]:
                         known += _ONE
                         at += _ONE
-                    key *= known > closing
+                    key = key if known > closing else 0
                 else:
                     key = 0
                 if not key:
@@ -217,8 +217,8 @@ def group(cells: Places, row_of_line: Places, keys: Places, out: Places) -> None
     for key in range(len(keys)):
         keys[key, COUNT], total = total, total + keys[key, COUNT]
     for cell in range(len(cells)):
-        key = np.uint32(cells[cell, 0])
-        place = np.uint32(keys[key, COUNT])
-        keys[key, COUNT] += 1
+        owner = np.uint32(cells[cell, 0])
+        place = np.uint32(keys[owner, COUNT])
+        keys[owner, COUNT] += 1
         out[0, place] = row_of_line[np.uint32(cells[cell, 1])]
         out[1, place], out[2, place] = cells[cell, 2], cells[cell, 3]

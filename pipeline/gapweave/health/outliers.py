@@ -35,16 +35,11 @@ def outliers(
     The worst field comes first. Rows are sorted by entity and time, and the filters are those of `read`.
     """
     store = opened(store)
-    fused, fields, model = Fused(store, entities, start, end), store.field_rules(), regime_model(store)
+    fused, fields, model = Fused(store, entities, start, end), store.field_rules(), store.regimes()
     tables = [_SCHEMA.empty_table()]
     for group in fused.groups([*value_columns(fields), "cluster", "density_cluster"]):
         tables.append(explained(group.filter(pc.equal(group["density_cluster"], NOISE)), fields, model))
     return pa.concat_tables(tables).sort_by([("entity", "ascending"), ("time", "ascending")])
-
-
-def regime_model(store: Store) -> RegimeModel | None:
-    arrays = store.regimes()
-    return RegimeModel.from_arrays(arrays) if arrays else None
 
 
 def explained(rows: pa.Table, fields: Sequence[Field], model: RegimeModel | None) -> pa.Table:

@@ -7,7 +7,6 @@ from gapweave.arrow import EARLIEST
 from gapweave.config import Config
 from gapweave.config.base import SECOND, format_duration
 from gapweave.health.finding import CONDITIONS, SILENT
-from gapweave.health.outliers import regime_model
 from gapweave.health.recent import Recent, from_store
 from gapweave.health.sensors import examine
 from gapweave.health.wording import moment
@@ -33,7 +32,7 @@ def store_status(config: Config, store: Store, now: float, recent: Recent | None
         "notices": state.get("notices", []),
         "rejects": store.reject_counts()[:_MOST_REASONS].to_pylist() if state.get("faults") else [],
     }
-    model = regime_model(store) if state else None
+    model = store.regimes() if state else None
     shown = ("id", "name", "active", "share", "summary", "centre")
     descriptions = describe_regimes(model, config) if model else []
     status["regimes"] = [{key: getattr(regime, key) for key in shown} for regime in descriptions]

@@ -29,7 +29,8 @@ class Occupancy:
         """For each window, a bound on the rows up to the next one, counting those of silent entities."""
         reach = max_silence + 1
         to_next = np.diff(self.starts, append=self.starts[-1:] + self.window) // self.window
-        return np.minimum(self.readings * reach, entities * np.minimum(to_next, reach))
+        rows: Ints = np.minimum(self.readings * reach, entities * np.minimum(to_next, reach))
+        return rows
 
     def cut(self, start: int, end: int, rows: Ints, budget: int) -> list[tuple[int, int]]:
         """`start` to `end` in even spans of about `budget` rows at most. A window is never split."""

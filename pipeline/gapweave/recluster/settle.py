@@ -44,7 +44,7 @@ def recluster(
     table = store.settled
     intake = IntakeState(**store.intake_state())
     intake.require_fit(config)
-    previous = _model_in(store)
+    previous = store.regimes()
     current = table.state.get("generation") == intake.generation
     done = table.state["arrivals"] if current else 0
     if done == intake.arrivals:
@@ -96,11 +96,6 @@ def recluster(
     added = remainders + [block.part for block in settled]
     table.commit(fused_schema(intake.numeric, intake.text), added, state, removed)
     return result
-
-
-def _model_in(store: Store) -> RegimeModel | None:
-    arrays = store.regimes()
-    return RegimeModel.from_arrays(arrays) if arrays else None
 
 
 def _joined(samples: Sequence[Panel], series: Series) -> Panel:

@@ -19,7 +19,7 @@ from gapweave.config import Config, load_config, parse_config
 from gapweave.config.base import SECOND
 from gapweave.errors import InputError
 from gapweave.health import wording
-from gapweave.health.outliers import explained, regime_model
+from gapweave.health.outliers import explained
 from gapweave.health.recent import Recent, from_store
 from gapweave.health.status import by_sensor, store_status
 from gapweave.progress import Progress, no_progress
@@ -76,7 +76,7 @@ def _template() -> jinja2.Template:
 
 def _content(config: Config, store: Store, progress: Progress) -> dict[str, Any]:
     progress(_STAGE, 0, _STEPS)
-    now, recent, model = time.time(), from_store(store), regime_model(store)
+    now, recent, model = time.time(), from_store(store), store.regimes()
     status = store_status(config, store, now, recent)
     failing = status["health"]["failing"]
     progress(_STAGE, 1, _STEPS)

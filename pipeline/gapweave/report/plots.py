@@ -10,7 +10,6 @@ from scipy.cluster.hierarchy import is_valid_linkage
 from gapweave.arrow import EARLIEST, LATEST, among, micros
 from gapweave.errors import InputError
 from gapweave.frames import is_frame, to_arrow
-from gapweave.health.outliers import regime_model
 from gapweave.health.recent import normalised, numeric_fields, opened, window_of
 from gapweave.health.wording import listed
 from gapweave.panel import Field, Floats, Ints
@@ -144,7 +143,7 @@ def _require_field(field: str, fields: list[str]) -> None:
 
 def _sample_of(location: Store | str | Path) -> tuple[Floats, Ints, dict[int, Key]]:
     store = opened(location)
-    survey, model = survey_of(store), regime_model(store)
+    survey, model = survey_of(store), store.regimes()
     if not (survey and model and model.fields and len(survey.sample)):
         raise InputError(f"{store.folder.location} has no rows with a regime yet. Run `gapweave run CONFIG`.")
     return *as_clustered(survey.sample, model), regime_keys(

@@ -16,6 +16,7 @@ import pyarrow as pa
 from gapweave.arrow import TIME, conform, micros
 from gapweave.errors import StoreBusyError, StoreError
 from gapweave.panel import Arrays, Field, unnest
+from gapweave.regimes.model import RegimeModel
 from gapweave.store.folder import Folder
 from gapweave.store.snapshots import Snapshots
 from gapweave.store.table import Table
@@ -149,7 +150,7 @@ class Store:
 
     def _reject_groups(self) -> Iterator[pa.Table]:
         yield REJECTS.empty_table()
-        withdrawn = withdrawn_in(self.readings.view()) if self.intake_state().get("withdrawals") else []
+        withdrawn = withdrawn_in(self.readings.view()) if self.intake_state().get("withdrawals") else ()
         for group in self.rejected.view().scan():
             yield conform(group, REJECTS).filter(~np.isin(micros(group["_arrival"]), withdrawn))
 
@@ -157,7 +158,8 @@ class Store:
         """The last recluster's model, with its parts under `regimes.`, `series.`, `fill0.`, `fill1.`, ..."""
         return self.snapshots.newest_whole(self.settled.state.get("models", []))
 
-    def regimes(self) -> Arrays | None:
-        """The arrays of the newest `RegimeModel`: the last published, or else the live pass's own."""
+    def regimes(self) -> RegimeModel | None:
+        """The newest model: the last published, or else the live pass's own."""
         arrays = self.published() or self.snapshots.newest_whole(self.live.state.get("snapshots", []))
-        return unnest("regimes", arrays or {}) or None
+        regimes = unnest("regimes", arrays or {})
+        return RegimeModel.from_arrays(regimes) if regimes else None
