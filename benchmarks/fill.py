@@ -17,15 +17,22 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
 from sklearn.linear_model import Ridge
+from threadpoolctl import threadpool_limits
 
 import gapweave as gw
 from benchmarks.fill_data import OTHERS, PROTOCOL, air_quality, beijing, fleet, hidden_cells
 from gapweave.config import parse_config
 from gapweave.fill.live import LiveFiller, fit_live_model
+from gapweave.store import Store
 from gapweave_sim import Faults, Scenario, simulate_panel
 
 PATTERNS = ("point", "outage")
 SEEDS = (1, 2, 3)
+SETTLED = [  # with the number of reclusters
+    ("Beijing, 2 years", lambda: beijing(slice(-17_520, None)), 1),
+    ("Beijing", beijing, 4),
+    ("Air quality", air_quality, 4),
+]
 
 
 class Case:
@@ -132,12 +139,8 @@ def ablation():
 def pipeline():
     """The settled table, reclustered once or after each part of the data, beside `gw.impute` on it all."""
     head("Data", "Reclusters", "Settled / impute", "The same, within 48 windows of a seam")
-    runs = [
-        ("Beijing, 2 years", beijing(slice(-17_520, None)), 1),
-        ("Beijing", beijing(), 4),
-        ("Air quality", air_quality(), 4),
-    ]
-    for (name, data, parts), pattern in product(runs, PATTERNS):
+    for (name, load, parts), pattern in product(SETTLED, PATTERNS):
+        data = load()
         case, index = Case(data, pattern, SEEDS[0]), data.table.index
         rows = data.long(case.shown)
         with tempfile.TemporaryDirectory() as folder:
@@ -154,8 +157,6 @@ def pipeline():
 
 
 def _seams(store, index):
-    from gapweave.store import Store
-
     starts = np.unique([part.first for part in Store(store).settled.view().parts])[1:]
     return (np.abs(index.asi8[:, None] - starts) <= 48 * 3_600e6).any(axis=1)
 
@@ -174,7 +175,9 @@ def speed():
     case = Case(beijing(), "point", SEEDS[0])
     rows = case.data.long(case.shown)
     gw.impute(rows[:20_000])
-    ours, peer = seconds(lambda: gw.impute(rows), 2), seconds(case.iterative, 2)
+    ours, peer = seconds(lambda: gw.impute(rows), 2), seconds(case.iterative)
+    with threadpool_limits(1):  # the peer counts at its better thread count
+        peer = min(peer, seconds(case.iterative))
     show("Beijing", f"{len(rows):,}", f"{ours:.2f}", f"IterativeImputer: {peer:.2f} s")
     first = None
     for entities, windows in ((50, 1_000), (50, 10_000), (500, 1_000)):
