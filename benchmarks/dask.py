@@ -9,13 +9,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.services.fleets import assert_same_store, both_passes, contents, simulated, twin
-
 from gapweave.config.operations import DaskConfig
 from gapweave.execution import Executor
 from gapweave.pipeline import Pipeline
 from gapweave_flows.dask_executor import DaskExecutor
 from gapweave_sim import Faults
+from tests.services.fleets import assert_same_store, both_passes, contents, simulated, twin
 
 ENTITIES = 100
 

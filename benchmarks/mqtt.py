@@ -9,11 +9,11 @@ from paho.mqtt.client import Client, MQTTv5
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
+
+from gapweave.store import Store
 from tests.services.mosquitto import Mosquitto
 from tests.services.mqtt_trial import Trial
 from tests.services.processes import GAPWEAVE
-
-from gapweave.store import Store
 
 MESSAGES = 100_000
 
