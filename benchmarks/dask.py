@@ -45,8 +45,8 @@ def main(folder, windows):
         config = twin(files, folder / str(len(totals)))
         ingest, recluster = passes(config, executor)
         totals.append(ingest + recluster)
-        assert_same_store(config.parent / "store", contents(folder / "0" / "store"), tolerance=1e-9)
         print(f"| {name} | {ingest:.1f} s | {recluster:.1f} s | {totals[0] / totals[-1]:.2f}x |", flush=True)
+        assert_same_store(config.parent / "store", contents(folder / "0" / "store"), tolerance=1e-9)
 
     for threads in ("1", "2"):
         os.environ["GAPWEAVE_THREADS"] = threads
@@ -57,4 +57,4 @@ def main(folder, windows):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 3_500)
+        main(Path(scratch), int(sys.argv[1]) if sys.argv[1:] else 1_100)

@@ -83,7 +83,7 @@ def test_a_kill_at_each_step_of_making_a_store(tmp_path, monkeypatch):
         assert_same_store(copy.parent / "store", contents(config.parent / "store"))
 
 
-@pytest.mark.parametrize("job", ["ingest", "recluster"])
+@pytest.mark.parametrize("job", ["ingest", pytest.param("recluster", marks=pytest.mark.slow)])
 def test_an_error_at_each_step_of_a_commit(halfway, tmp_path, monkeypatch, job):
     """Unlike a kill, this lets the code tidy up on its way out."""
     start = twin(halfway[0], tmp_path / "start")

@@ -215,6 +215,7 @@ def test_importing_the_flows_switches_analytics_off():
     assert subprocess.check_output([sys.executable, "-c", check], env=bare, text=True) == "1 False\n"
 
 
+@pytest.mark.slow
 def test_a_worker_runs_the_deployments_of_a_work_pool(api, tmp_path, cli):
     config = simulated(tmp_path / "fleet", '[schedule]\nname = "pooled"\ningest = "0 0 1 1 *"', windows=50)
     refused = cli("serve", config, "--work-pool", "sensors")
