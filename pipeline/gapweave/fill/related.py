@@ -95,12 +95,19 @@ def _partners(layout: Layout, filled: Singles) -> tuple[Ints, Singles]:
         likeness = np.zeros((len(group), len(group)), np.float32)
         for series in filled:
             changes = _standard(series[now] - series[before])
-            likeness += np.square(changes @ changes.T)
+            likeness += np.square(_products(changes))
         np.fill_diagonal(likeness, -1)
         closest = np.argsort(-likeness, kind="stable")[:, :most]
         partners[group, 1:] = group[closest]
         closeness[group] = np.take_along_axis(likeness, closest, axis=1) ** 2 + 1e-12
     return partners, closeness / closeness.sum(axis=1, keepdims=True)
+
+
+def _products(changes: Singles) -> Singles:
+    """Summed in double precision: in single, BLAS's thread count would decide close rankings."""
+    wide = changes.astype(np.float64)
+    products: Singles = (wide @ wide.T).astype(np.float32)
+    return products
 
 
 def _closest_channels(channels: Channels, filled: Singles) -> list[Ints]:
@@ -109,7 +116,7 @@ def _closest_channels(channels: Channels, filled: Singles) -> list[Ints]:
     likeness = np.zeros((len(series), len(series)), np.float32)
     for lag in (1, 12):
         changes = _standard(series[:, rows] - series[:, np.maximum(rows - lag, 0)])
-        likeness += np.abs(changes @ changes.T)
+        likeness += np.abs(_products(changes))
     field = np.array(channels.field)
     ranked = np.argsort(-likeness, kind="stable")
     return [

@@ -161,14 +161,15 @@ def test_files_at_rest_make_none_late_and_a_second_run_changes_nothing(pipeline,
     }
 
 
-def test_a_late_record_is_in_its_row_after_the_next_recluster(pipeline):
+def test_a_late_record_is_in_its_row_after_the_next_recluster(pipeline, monkeypatch):
+    monkeypatch.setattr(plan, "CONTEXT_WINDOWS", 300)
     with pipeline() as pipe:
-        pipe.push(fleet(3000, "b"))
+        pipe.push(fleet(1200, "b"))
         pipe.recluster()
         pipe.push(record(60 * 10 + 1, "b", z=4.5))
         assert pipe.recluster().rows < 500
     table = table_of(pipe)
-    assert minutes(table) == list(range(3000))
+    assert minutes(table) == list(range(1200))
     assert observed(table)["b", T0 + 600]["z"] == 4.5
     assert Store(pipe.config.store_location).ledger()["late"] == 1
 
