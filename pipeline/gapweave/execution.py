@@ -34,5 +34,8 @@ class Executor:
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """`work` on each item, lazily and in order. `work` is pure; it, the items and the results pickle."""
         threads = thread_count()
-        with ThreadPoolExecutor(threads, "gapweave-map") as pool:
-            yield from in_order(lambda item: pool.submit(work, item), items, threads - 1)
+        pool = ThreadPoolExecutor(threads, "gapweave-map")
+        try:
+            yield from in_order(lambda item: pool.submit(work, item), items, 2 * threads)
+        finally:
+            pool.shutdown(cancel_futures=True)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from gapweave.sources.mqtt import Subscription
 
 COMMIT_SECONDS = 0.5
-_COMMIT_BYTES = 48_000_000
+_COMMIT_BYTES = 128_000_000
 _POLL_MESSAGES = 20_000
 _REJECTS_AT_THE_START = 100  # that a followed file may begin with
 _COMMITS_BETWEEN_COMPACTIONS = 200
@@ -171,7 +171,7 @@ class Ingestion:
         return rows
 
     def catch_up(self, stopped: Callable[[], bool]) -> None:
-        """Commit, then take a backlog of closed windows through the live pass, committing each span."""
+        """Commit, then take a backlog of closed windows through the live pass, and commit that."""
         self.commit()
         spans = self._due_spans()
         merged = self._executor.map(Span.rows, spans)
@@ -180,8 +180,10 @@ class Ingestion:
                 break
             rows = self._executor.step("merge", partial(next, merged))
             self._executor.step("cluster", partial(self._advance, span, rows))
-            self.commit()
+            if self._live.pending_bytes > _COMMIT_BYTES:
+                self.commit()
             self._progress("cluster", count, len(spans))
+        self.commit()
 
     @property
     def buffer_is_full(self) -> bool:

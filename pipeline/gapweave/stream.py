@@ -18,7 +18,8 @@ from gapweave.panel import Arrays, Panel, nest, pack_json, unnest, unpack_json
 from gapweave.regimes.live import LiveLabeller
 from gapweave.regimes.model import RegimeModel
 from gapweave.store import Store
-from gapweave.store.parts import Selection, View, write_part
+from gapweave.store.appender import Appender
+from gapweave.store.parts import Selection, View
 from gapweave.store.rows import fused_rows, fused_schema
 from gapweave.store.withdrawals import standing
 
@@ -55,12 +56,16 @@ class LivePass:
         self._entities: dict[str, int] = {}  # both numbered in the order first seen in a row
         self._fields: list[str] = []
         self._last_heard = np.zeros(0, np.int64)
-        self._pending: list[pa.Table] = []
+        self._pending = Appender(store.live.folder)
         self.frontier, self.position = EARLIEST, 0  # the next window, and the rows so far
         self._handovers: list[dict[str, Any]] = []
         self._unsaved = False
         if self._is_current(store.live.state):
             self._resume(store.live.state, intake, readings)
+
+    @property
+    def pending_bytes(self) -> int:
+        return self._pending.bytes
 
     def _is_current(self, state: dict[str, Any]) -> bool:
         return state.get("generation") == self._generation
@@ -164,7 +169,7 @@ class LivePass:
         if not self._unsaved:
             return
         table = self._store.live
-        added = [write_part(table.folder, self._pending)] if self._pending else []
+        added = self._pending.files()
         earlier, stale = (
             table.state.get("snapshots", []),
             [] if self._is_current(table.state) else table.parts,
@@ -174,7 +179,8 @@ class LivePass:
         with self._store.snapshots.rotating("live", self._snapshot(), earlier, keep) as names:
             saved = {**state, "handovers": self._handovers, "snapshots": names}
             table.commit(fused_schema(intake.numeric, intake.text), added, saved, stale)
-        self._pending, self._unsaved = [], False
+        self._pending.clear()
+        self._unsaved = False
 
     def _snapshot(self) -> Arrays:
         model = self._labeller.model()

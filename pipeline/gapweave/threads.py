@@ -20,6 +20,11 @@ def thread_count() -> int:
     return int(os.environ.get("GAPWEAVE_THREADS") or cores or 1)
 
 
+def may_start_threads() -> bool:
+    """Not while Python exits, which is when a pipeline that was left open commits."""
+    return threading.main_thread().is_alive()
+
+
 @cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     # Keyed by process, because a forked child inherits the pool without its threads.
@@ -29,7 +34,12 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
 def thread_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """`work` on every item, in order. A nested call runs serially, so the pool cannot wait on itself."""
     items = list(items)
-    if len(items) < 2 or getattr(_worker, "busy", False) or (threads := thread_count()) < 2:
+    if (
+        len(items) < 2
+        or getattr(_worker, "busy", False)
+        or (threads := thread_count()) < 2
+        or not may_start_threads()
+    ):
         return [work(item) for item in items]
     todo, results = enumerate(items), dict[int, Result]()
 

@@ -10,6 +10,7 @@ from gapweave.arrow import TEXT, TIME, conform, from_codes, from_numpy, micros, 
 from gapweave.columns import DUPLICATE, LATE, MERGED, REJECTED, WITHDRAWN
 from gapweave.panel import Ints
 from gapweave.sources.records import Records
+from gapweave.store.appender import Appender
 from gapweave.store.parts import Part, Selection, View, write_part
 from gapweave.store.store import REJECTS, Store
 
@@ -29,7 +30,7 @@ _OWN_COLUMNS = pa.schema(
         ("_withdraws", pa.int64()),
     ]
 )
-_CACHE_BYTES = 400_000_000
+_CACHE_BYTES = 350_000_000
 
 
 def as_readings(records: Records, first_arrival: int, status: Ints, keys: Ints) -> pa.Table:
@@ -75,35 +76,33 @@ class ReadingsWriter:
     """Appends readings, and keeps in memory those that the live pass is about to need."""
 
     def __init__(self, store: Store) -> None:
-        self._store = store
-        self._pending: list[Part] = []
+        self._table = store.readings
+        self._pending = Appender(self._table.folder)
         self._cache: dict[str | None, tuple[Part, ...]] = {}
-        self.pending_rows = 0
-        self.pending_bytes = 0
+
+    @property
+    def pending_bytes(self) -> int:
+        return self._pending.bytes
 
     def append(self, readings: pa.Table) -> None:
-        self._pending.append(Part.in_memory(readings))
-        self.pending_rows += len(readings)
-        self.pending_bytes += self._pending[-1].size
+        self._pending.append(readings)
 
     def view(self) -> View:
         """Committed or not."""
-        table = self._store.readings
         parts = [
             replace(part, cached=self._cache[part.name]) if part.name in self._cache else part
-            for part in table.parts
+            for part in self._table.parts
         ]
-        return View(table.folder, parts + self._pending)
+        return View(self._table.folder, parts + self._pending.parts)
 
     def commit(self, state: dict[str, object]) -> None:
-        table = self._store.readings
-        tables = list(View(table.folder, self._pending).scan())
-        schema = pa.schema({c.name: c.type for t in (_OWN_COLUMNS.empty_table(), *tables) for c in t.schema})
-        added = [write_part(table.folder, tables)] if tables else []
-        table.commit(schema, added, state)
-        if added and sum(part.size for parts in self._cache.values() for part in parts) < _CACHE_BYTES:
-            self._cache[added[0].name] = tuple(self._pending)
-        self._pending, self.pending_rows, self.pending_bytes = [], 0, 0
+        tables = [_OWN_COLUMNS.empty_table(), *View(self._table.folder, self._pending.parts).scan()]
+        schema = pa.schema({column.name: column.type for table in tables for column in table.schema})
+        added = self._pending.files()
+        self._table.commit(schema, added, state)
+        if sum(part.size for parts in self._cache.values() for part in parts) < _CACHE_BYTES:
+            self._cache |= {part.name: part.cached for part in added}
+        self._pending.clear()
 
     def release(self, before: int) -> None:
         """Free the memory of files that end before this time."""

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -118,7 +119,8 @@ class Table:
                 self.state, self._sequence, self._base = orjson.loads(whole.state), whole.sequence, base
             gone = {part.name for part in removed}
             if self._parts is not None:
-                self._parts = [part for part in self._parts if part.name not in gone] + list(added)
+                self._parts = [part for part in self._parts if part.name not in gone]
+                self._parts += [replace(part, cached=()) for part in added]
             delta.update_incremental()
 
     def _entry(self, new: _Base) -> tuple[_Base, dict[str, Any]]:
