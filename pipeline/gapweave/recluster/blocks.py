@@ -1,9 +1,11 @@
 """The work on one block. It is pure but for the file it writes, so it can run on any worker, or twice."""
 
+import threading
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from gapweave.fill.live import fit_live_model
 from gapweave.fill.settled import complete
@@ -19,6 +21,9 @@ from gapweave.store.folder import Folder
 from gapweave.store.parts import Part, View, write_part
 from gapweave.store.rows import fused_rows
 from gapweave.store.withdrawals import standing
+
+# Learning a block's fills takes most of the memory and uses every core, so a process does one at a time.
+_LEARNING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -63,24 +68,24 @@ class Job:
         if wanted.start == wanted.stop:
             return None
         seed, memberships = config.cluster.seed, assign(model, rows.panel).memberships
-        completion = complete(
-            rows.panel,
-            memberships,
-            levels=levels,
-            signed=signed,
-            method=config.recluster.completion,
-            max_gap=config.max_gap,
-            step=config.window,
-            seed=seed,
-            wanted=wanted,
-        )
+        with _LEARNING:
+            pa.default_memory_pool().release_unused()  # what reading and writing blocks has left
+            completion = complete(
+                rows.panel,
+                memberships,
+                levels=levels,
+                signed=signed,
+                method=config.recluster.completion,
+                max_gap=config.max_gap,
+                step=config.window,
+                seed=seed,
+                wanted=wanted,
+            )
+            live = None
+            if self.block.is_newest:
+                live = fit_live_model(rows.panel, memberships, step=config.window, seed=seed)
         kept, fills = rows.take(wanted), Fills(*(array[wanted] for array in completion.fills))
         regimes = assign(model, kept.panel, completed=fills.values)
         labels = Labels(regimes.cluster, regimes.membership, density_labels(model, kept.panel, fills.values))
         part = write_part(folder, [fused_rows("settled", kept.panel, kept.texts, fills, labels)])
-        live = (
-            fit_live_model(rows.panel, memberships, step=config.window, seed=seed)
-            if self.block.is_newest
-            else None
-        )
         return Settled(part, regimes.statistics, completion.quality, live)
