@@ -30,7 +30,7 @@ _OWN_COLUMNS = pa.schema(
         ("_withdraws", pa.int64()),
     ]
 )
-_CACHE_BYTES = 350_000_000
+_CACHE_BYTES = 400_000_000
 
 
 def as_readings(records: Records, first_arrival: int, status: Ints, keys: Ints) -> pa.Table:
@@ -79,6 +79,7 @@ class ReadingsWriter:
         self._table = store.readings
         self._pending = Appender(self._table.folder)
         self._cache: dict[str | None, tuple[Part, ...]] = {}
+        self._cached_bytes = 0
 
     @property
     def pending_bytes(self) -> int:
@@ -100,8 +101,10 @@ class ReadingsWriter:
         schema = pa.schema({column.name: column.type for table in tables for column in table.schema})
         added = self._pending.files()
         self._table.commit(schema, added, state)
-        if sum(part.size for parts in self._cache.values() for part in parts) < _CACHE_BYTES:
-            self._cache |= {part.name: part.cached for part in added}
+        self._cached_bytes += self._pending.bytes
+        # A backlog that outgrows the cache is read back from its files.
+        fits = self._cached_bytes <= _CACHE_BYTES
+        self._cache = self._cache | {part.name: part.cached for part in added} if fits else {}
         self._pending.clear()
 
     def release(self, before: int) -> None:
@@ -109,6 +112,7 @@ class ReadingsWriter:
         self._cache = {
             name: parts for name, parts in self._cache.items() if max(p.last for p in parts) >= before
         }
+        self._cached_bytes = sum(part.size for parts in self._cache.values() for part in parts)
 
 
 def derive_rejects(store: Store) -> None:
