@@ -53,8 +53,8 @@ def fused_rows(
 
 def present(rows: pa.Table, schema: pa.Schema) -> pa.Table:
     """Rows as users get them. A field that came after they were written is `missing`."""
-    have = set(rows.schema.names)
-    for name in schema.names:
-        if name.endswith(STATE) and name not in have and name.removesuffix(STATE) in schema.names:
-            rows = rows.append_column(name, pa.repeat(MISSING, len(rows)))
-    return conform(rows, schema)
+    rows = conform(rows, schema)
+    for index, (name, column) in enumerate(zip(schema.names, rows.columns, strict=True)):
+        if name.endswith(STATE) and column.null_count:
+            rows = rows.set_column(index, name, column.fill_null(MISSING))
+    return rows
