@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 )
 @click.option("--seed", default=0, help="Of the simulated fleet.")
 def demo(out: Path, seed: int) -> None:
-    """Simulate a fleet, run everything, and score it against the truth."""
+    """Run everything on a simulated fleet, and score it."""
     import gapweave as gw
     from gapweave.regimes.describe import describe_regimes
     from gapweave.report.page import write_report

@@ -37,7 +37,7 @@ _PREVIEW_ROWS, _PREVIEW_FIELDS, _PREVIEW_SOURCES = 5, 4, 4
 def init(
     files: tuple[str, ...], out: Path, force: bool, window: str | None, time: tuple[str, ...], **more: Any
 ) -> None:
-    """Write a commented config for your files, and show how it reads them."""
+    """Write a config for your files, and show a preview."""
     from gapweave.config import parse_config
     from gapweave.sources.config_text import config_text
     from gapweave.sources.proposal import propose

@@ -18,7 +18,7 @@ import click
 )
 @click.option("--work-pool", metavar="NAME", help="Register the deployments with this work pool, and exit.")
 def serve(config: Path, port: int, work_pool: str | None) -> None:
-    """Run ingest, recluster and maintenance on a schedule, on Prefect.
+    """Run both passes and maintenance on Prefect schedules.
 
     Uses the Prefect server that you have configured. If there is none, starts one on 127.0.0.1.
     """

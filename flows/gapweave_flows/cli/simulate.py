@@ -49,7 +49,7 @@ def _fault_rates(settings: tuple[str, ...]) -> dict[str, float]:
 @click.option("--fault", "faults", multiple=True, metavar="NAME=RATE", help="A fault's rate, from 0 to 1.")
 @click.option("--only", is_flag=True, help="No faults but those named.")
 def simulate(folder: Path, faults: tuple[str, ...], only: bool, **settings: Any) -> None:
-    """Write a simulated fleet's records, truth and config into a new FOLDER."""
+    """Write a simulated fleet and its truth into a new FOLDER."""
     from gapweave_flows.cli.terminal import progress_bars, say
     from gapweave_sim import Faults, Scenario, write_simulation
 
