@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -70,14 +71,23 @@ class Ingestion:
         """Take what is new in every file as one delivery. Says whether there was anything."""
         errors, found, read = [], False, 0
         total = 0 if following else self._bytes_pending()
+
+        def take(batches: Iterator[Records], source: FileSource) -> None:
+            """As much as one commit holds."""
+            for records in batches:
+                self.intake.take(records)
+                if total:
+                    self._progress("read", read + source.bytes_read, total)
+                if self.buffer_is_full or stopped():
+                    self.commit()
+                    return
+
         for name, source in self._files.items():
             try:
                 batches = self._batches(name, final, following)
-                while not stopped() and (records := next(batches, None)) is not None:
-                    self._executor.step("read", partial(self._take, records))
+                while not stopped() and (first := next(batches, None)) is not None:
                     found = True
-                    if total:
-                        self._progress("read", read + source.bytes_read, total)
+                    self._executor.step("read", partial(take, chain([first], batches), source))
             except (ConfigError, InputError) as error:
                 errors.append(error)
             read += source.bytes_read
@@ -105,11 +115,6 @@ class Ingestion:
         if former := frozenset(state.accepted) - {source.name for source in self._config.sources}:
             batches = unless_renamed(batches, self.intake.readings.view(), former)
         return once_one_is_good(batches, _REJECTS_AT_THE_START if following else 0)
-
-    def _take(self, records: Records) -> None:
-        self.intake.take(records)
-        if self.buffer_is_full:
-            self.commit()
 
     def read_brokers(self) -> bool:
         """Take the messages that are waiting, each as a delivery of its own. Says whether there were any."""
