@@ -4,7 +4,7 @@ import atexit
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -155,12 +155,14 @@ class Pipeline:
 
     def recluster(self) -> ReclusterResult:
         """Settle all that is new or was changed by late records, open windows too."""
-        self.commit()
-        store = Store(self.config.store_location)
-        if not store.exists:
-            return ReclusterResult()
-        with store.lock("recluster"):
-            result = recluster(self.config, store, self._executor, self._progress, self._clock())
+        session = self._session
+        with session.keeping_the_caller_waiting() if session else nullcontext():
+            self.commit()
+            store = Store(self.config.store_location)
+            if not store.exists:
+                return ReclusterResult()
+            with store.lock("recluster"):
+                result = recluster(self.config, store, self._executor, self._progress, self._clock())
         with self._mutex:
             if self._ingestion:
                 self._ingestion.look_for_a_model()

@@ -17,6 +17,7 @@ class PushSession:
     def __init__(self, config: Config, ingestion: Ingestion, clock: Callable[[], float]) -> None:
         self._ingestion = ingestion
         self.pushes = Pushes(config, ingestion.intake, clock)
+        self.keeping_the_caller_waiting = ingestion.intake.keeping_the_caller_waiting
         self._closed: list[pa.Table] = []
         self._no_rows = fused_schema([], []).empty_table()
         self._field_count = 0
@@ -27,9 +28,10 @@ class PushSession:
             failure, self._failure = self._failure, None
             raise failure
         if self.pushes.add(records, source):
-            self._collect()
-            if self._ingestion.buffer_is_full:
-                self._ingestion.commit()
+            with self.keeping_the_caller_waiting():
+                self._collect()
+                if self._ingestion.buffer_is_full:
+                    self._ingestion.commit()
         return self._hand_out() if self._closed else self._no_rows
 
     def flush(self) -> pa.Table:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,6 +50,8 @@ class Intake:
         self.readings = ReadingsWriter(store)
         self.new_notices: list[str] = []
         self._unsaved = False
+        self._busy: list[None] = []  # an entry for each piece of work under way
+        self._busy_seconds = 0.0  # since the last record
         self._clock = EventClock(config.window, config.patience, self.state.frontier)
         if (snapshot := store.snapshots.newest_whole(self.state.snapshots[-1:])) is not None:
             self._clock.restore(snapshot)
@@ -98,8 +101,21 @@ class Intake:
             self._note_frontier()
 
     def close_if_idle(self) -> None:
-        self._clock.wait(round((self._wall_clock() - self.state.last_arrival) * SECOND))
-        self._note_frontier()
+        if not self._busy:
+            idle = self._wall_clock() - self.state.last_arrival - self._busy_seconds
+            self._clock.wait(round(idle * SECOND))
+            self._note_frontier()
+
+    @contextmanager
+    def keeping_the_caller_waiting(self) -> Iterator[None]:
+        """A caller that waits for us cannot push, so that time is not idle."""
+        began = self._wall_clock()
+        self._busy.append(None)
+        try:
+            yield
+        finally:
+            self._busy_seconds += self._wall_clock() - max(began, self.state.last_arrival)
+            self._busy.pop()
 
     def _note_frontier(self) -> None:
         self._unsaved |= self._clock.frontier != self.state.frontier
@@ -155,7 +171,7 @@ class Intake:
         if len(records):
             self.readings.append(as_readings(records, arrival, batch.status, batch.keys))
             state.arrivals += len(records)
-            state.last_arrival = self._wall_clock()
+            state.last_arrival, self._busy_seconds = self._wall_clock(), 0.0
         if records.provisional and len(records):
             entry = {"arrival": arrival, "time": int(records.time[0]), "status": int(batch.status[0])}
             state.provisional.setdefault(records.source, {})[records.provisional] = entry

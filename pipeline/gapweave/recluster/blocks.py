@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from gapweave.fill.live import fit_live_model
 from gapweave.fill.settled import complete
 from gapweave.merge.silence import with_settled_silence
 from gapweave.merge.windows import Merge, Rows
 from gapweave.panel import Arrays, Fills, Floats, Labels, Mask, Panel
+from gapweave.recluster.memory import release_freed
 from gapweave.recluster.plan import Block
 from gapweave.recluster.series import Series
 from gapweave.regimes.assign import assign
@@ -69,7 +69,7 @@ class Job:
             return None
         seed, memberships = config.cluster.seed, assign(model, rows.panel).memberships
         with _LEARNING:
-            pa.default_memory_pool().release_unused()  # what reading and writing blocks has left
+            release_freed()
             completion = complete(
                 rows.panel,
                 memberships,
@@ -81,6 +81,7 @@ class Job:
                 seed=seed,
                 wanted=wanted,
             )
+            release_freed()
             live = None
             if self.block.is_newest:
                 live = fit_live_model(rows.panel, memberships, step=config.window, seed=seed)

@@ -14,7 +14,7 @@ from gapweave.merge.spans import Occupancy
 from gapweave.panel import Ints
 from gapweave.store.parts import Selection, View
 
-BLOCK_CELLS = 1_200_000
+BLOCK_CELLS = 1_600_000
 _FEWEST_ENTITIES, _BLOCK_ENTITIES = 16, 2_000
 _CHANGING = frozenset([MERGED, LATE, WITHDRAWN])
 

@@ -112,3 +112,16 @@ def test_hearing_in_one_call_equals_one_call_for_each_record(events):
     met = together.hear(streams, times).tolist()
     assert met == [singly.hear(streams[at : at + 1], times[at : at + 1])[0] for at in range(len(events))]
     assert met == sorted(met)
+
+
+def test_time_spent_in_the_callers_own_recluster_is_not_idle(pipeline, clock):
+    def slowly(*_):
+        clock.now += DAY
+        pipe.tick()
+
+    with gw.Pipeline(pipeline().config, clock=clock, progress=slowly) as pipe:
+        pipe.push([record(60 * n, v=1.0) for n in range(5)])
+        pipe.recluster()
+        pipe.tick()
+        pipe.push(record(60 * 4 + 1, v=2.0))
+    assert late(pipe) == 0
