@@ -193,12 +193,12 @@ def fit_guide(
                 total += source[source_rows[i]]
                 sums[i + 1] = total
             for t in range(count):
-                i = np.uint64(t * stride)
+                at = np.uint64(t * stride)
                 low, high = max(t * stride - reach, 0), min(t * stride + reach + 1, len(own))
                 mean = np.float32(sums[np.uint64(high)] - sums[np.uint64(low)]) / np.float32(high - low)
                 design[slot, t], absent[slot, t] = (
-                    source[source_rows[i]] - mean,
-                    np.isnan(seen[source_rows[i]]),
+                    source[source_rows[at]] - mean,
+                    np.isnan(seen[source_rows[at]]),
                 )
         held = np.empty(count, np.int64)
         for t in range(count):

@@ -251,5 +251,5 @@ def predict(learners: Learners, which: Ints, examples: Singles) -> Floats:
                 node[tree] = n + n + (x[np.uint32(splits[m, tree, n, 0])] > splits[m, tree, n, 1])
         for tree in range(len(node)):
             total += leaves[m, tree, node[tree] - np.uint32(LEAVES)]
-        out[0, row], out[1, row] = total, np.exp(min(max(doubt, -8.0), 8.0))
+        out[0, row], out[1, row] = total, np.exp(min(max(float(doubt), -8.0), 8.0))
     return out

@@ -294,7 +294,7 @@ class Mailbox:
             if link := self._link:
                 id = message.mid if message.qos else 0
                 arrival = round(self._clock() * SECOND)
-                self._waiting.append(Message(message.topic, message.payload, arrival, link, id))
+                self._waiting.append(Message(message.topic, bytes(message.payload), arrival, link, id))
                 self._waiting_bytes += len(message.payload)
                 link.unacknowledged += bool(id)
                 link.most_unacknowledged = max(link.most_unacknowledged, link.unacknowledged)

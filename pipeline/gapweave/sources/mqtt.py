@@ -74,7 +74,7 @@ class Subscription:
 
 def _reading_the_topic(source: SourceConfig, levels: dict[str, int]) -> SourceConfig:
     """The source with the keys that `{entity}` and `{field}` stand for."""
-    implied = {}
+    implied: dict[str, str] = {}
     if "entity" in levels and not (source.entity or source.entity_name):
         implied |= {"entity": "entity"}
     if "field" in levels and not source.metric:
