@@ -30,5 +30,5 @@ pins: .venv/installed
 .venv/installed: pyproject.toml requirements.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q uv==0.14.0
-	$(UV) pip install -q -p .venv -r requirements.txt -e .
+	$(UV) pip install -q -p .venv --compile-bytecode -r requirements.txt -e .
 	touch $@
