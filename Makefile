@@ -31,4 +31,5 @@ pins: .venv/installed
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q uv==0.14.0
 	$(UV) pip install -q -p .venv --compile-bytecode -r requirements.txt -e .
+	$(BIN)/python -m compileall -q pipeline sim flows
 	touch $@
