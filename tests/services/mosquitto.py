@@ -1,7 +1,9 @@
 import getpass
 import os
 import shutil
+import signal
 import subprocess
+import time
 
 from gapweave_flows.server import free_port
 
@@ -48,6 +50,12 @@ class Mosquitto:
         if forget:
             (self.folder / "mosquitto.db").unlink()
         self.start()
+
+    def stall(self, seconds):
+        """Connections are accepted meanwhile, by the kernel, and not answered."""
+        self._process.send_signal(signal.SIGSTOP)
+        time.sleep(seconds)
+        self._process.send_signal(signal.SIGCONT)
 
 
 def password_settings(folder, user, password):

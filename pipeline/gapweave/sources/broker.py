@@ -311,10 +311,16 @@ def publish(
     folder: Path = Path(),
     password: str | None = None,
 ) -> int:
-    """Send each (topic, payload) at QoS 1 as it is yielded. Gives the count once the broker has them all."""
+    """Send each (topic, payload) at QoS 1, in order. Gives the count once the broker has them all."""
     connection = _Connection(mqtt, folder, password)
     answered = threading.Condition()
-    sent = confirmed = 0
+    sent = confirmed = connects = connects_seen = 0
+
+    def on_ready(session_kept: bool) -> None:
+        nonlocal connects
+        with answered:
+            connects += 1
+            answered.notify()
 
     def on_publish(client: Client, _: Any, id: int, reason: ReasonCode, properties: Any) -> None:
         nonlocal confirmed
@@ -324,26 +330,36 @@ def publish(
             confirmed += 1
             answered.notify()
 
-    def wait_until(unconfirmed: int) -> None:
+    def may_send() -> bool:
+        # paho puts a new message on a fresh socket ahead of those that it still has to send again.
+        nonlocal connects_seen
+        if sent == confirmed:
+            connects_seen = connects
+        in_order = connection.client.is_connected() and connects_seen == connects > 0
+        return in_order and sent - confirmed < _MOST_UNCONFIRMED
+
+    def wait_until(ready: Callable[[], bool]) -> None:
         heard = time.monotonic()
         with answered:
-            while sent - confirmed > unconfirmed:
-                if answered.wait(0.1):
+            while not ready():
+                before = confirmed
+                answered.wait(0.1)
+                if confirmed > before:
                     heard = time.monotonic()
                 connection.check(heard)
         connection.check(time.monotonic())
 
-    connection.client.on_publish = on_publish
+    connection.on_ready, connection.client.on_publish = on_ready, on_publish
     connection.open()
     try:
         for topic, payload in messages:
+            wait_until(may_send)
             try:
                 connection.client.publish(topic, payload, qos=1)
             except ValueError as error:
                 raise ConfigError(f"Cannot publish to the topic {topic!r}: {error}") from None
             sent += 1
-            wait_until(_MOST_UNCONFIRMED)
-        wait_until(0)
+        wait_until(lambda: sent == confirmed)
     finally:
         connection.close()
     return sent

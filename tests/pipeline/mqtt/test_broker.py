@@ -167,6 +167,30 @@ def test_a_broker_that_is_down_is_named_and_then_found(broker, monkeypatch):
         assert drain(box) == []
 
 
+def test_nothing_overtakes_what_was_published_while_the_broker_was_away(broker):
+    with mailbox(settings(broker)) as box:
+        drain(box)
+
+    def come_back_slowly():
+        time.sleep(0.2)
+        broker.start()
+        broker.stall(1.5)
+
+    def numbers():
+        for number in range(100):
+            if number == 5:
+                broker.stop()
+                returning.start()
+            yield number
+            time.sleep(0.02)
+
+    returning = threading.Thread(target=come_back_slowly)
+    send(broker, numbers())
+    returning.join()
+    with mailbox(settings(broker)) as box:
+        assert list(dict.fromkeys(drain(box))) == list(range(100))
+
+
 def test_a_refused_topic_stops_the_publisher(tmp_path):
     (tmp_path / "rights").write_text("topic read plant/#\n")
     with (
