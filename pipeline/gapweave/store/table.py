@@ -20,13 +20,12 @@ from gapweave.store.parts import Part, View
 from gapweave.store.patches import changes, patch
 
 _WRITER = "gapweave"
-_LOG_DAYS = 2
+_LOG_COMMITS = 2_000  # every commit lists the log, so it is bounded by count and not by age
 _RETRIES = 3
 _SMALL_STATE, _MOST_PATCHED = 8_000, 100  # characters, commits
 _SETTINGS = {
     # The log holds the writer's state, so `tidy` alone decides when old entries may go.
     "delta.enableExpiredLogCleanup": "false",
-    "delta.logRetentionDuration": f"interval {_LOG_DAYS} days",
     "delta.dataSkippingNumIndexedCols": "4",
 }
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -36,7 +35,7 @@ class _Base(NamedTuple):
     """A commit that holds the whole state."""
 
     sequence: int
-    time: float
+    version: int  # of the table; at most this commit's
     state: str
 
 
@@ -48,7 +47,7 @@ class Table:
         self._delta: DeltaTable | None = None
         self._parts: list[Part] | None = None
         self._sequence = 0  # of commits with state
-        self._base = _Base(0, 0.0, "{}")
+        self._base = _Base(0, 0, "{}")
         self.state: dict[str, Any] = {}
         self.refresh()
 
@@ -74,7 +73,7 @@ class Table:
             if "gapweave.base" in entry:
                 wanted, patches = entry["gapweave.base"], orjson.loads(entry["gapweave.patches"])
                 continue
-            self._base = _Base(wanted, entry["timestamp"] / 1000, entry["gapweave.state"])
+            self._base = _Base(wanted, entry["version"], entry["gapweave.state"])
             self.state, self._sequence = orjson.loads(self._base.state), sequence
             patch(self.state, patches)
             return
@@ -112,7 +111,8 @@ class Table:
             if state is None:
                 delta = self._land(plain(schema), actions, None)
             else:
-                whole = _Base(self._sequence + 1, now / 1000, orjson.dumps(state).decode())
+                version = 0 if self._delta is None else self._delta.version()
+                whole = _Base(self._sequence + 1, version, orjson.dumps(state).decode())
                 base, entry = self._entry(whole)
                 transactions = [Transaction(_WRITER, whole.sequence)]
                 delta = self._land(plain(schema), actions, CommitProperties(entry, None, transactions))
@@ -126,8 +126,7 @@ class Table:
     def _entry(self, new: _Base) -> tuple[_Base, dict[str, Any]]:
         """A state that lists many files is logged as patches to a recent whole one."""
         base, entry = self._base, {"gapweave.sequence": new.sequence}
-        recent = new.sequence - base.sequence < _MOST_PATCHED and new.time - base.time < 3_600
-        if recent and len(new.state) > _SMALL_STATE:
+        if new.sequence - base.sequence < _MOST_PATCHED and len(new.state) > _SMALL_STATE:
             patches = orjson.dumps(list(changes(orjson.loads(base.state), orjson.loads(new.state)))).decode()
             if len(patches) < len(new.state) // 2:
                 return base, {**entry, "gapweave.base": base.sequence, "gapweave.patches": patches}
@@ -166,9 +165,18 @@ class Table:
             return 0
         with self._reporting():
             deleted = self._delta.vacuum(keep_hours, False, enforce_retention_duration=False, full=True)
-            if time.time() - self._base.time < _LOG_DAYS * 86_400 / 2:
-                self._delta.cleanup_metadata()
+        self._trim_log(min(self._delta.version() - _LOG_COMMITS, self._base.version))
         return len(deleted)
+
+    def _trim_log(self, oldest_needed: int) -> None:
+        """Delete what comes before the last checkpoint that this version can be read from."""
+        log = self.folder / "_delta_log"
+        names = sorted(name for file in log.entries() if (name := file.base_name)[:20].isdigit())
+        checkpoints = [int(name[:20]) for name in names if name.endswith(".checkpoint.parquet")]
+        kept = max((version for version in checkpoints if version <= oldest_needed), default=0)
+        for name in names:
+            if int(name[:20]) < kept:
+                log.delete(name)
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:

@@ -7,10 +7,13 @@ import pyarrow.parquet as pq
 import pytest
 
 import gapweave as gw
+from gapweave.arrow import TIME
 from gapweave.errors import ConfigError, InputError, StoreBusyError, StoreError
 from gapweave.store import Store, export
+from gapweave.store.folder import Folder
 from gapweave.store.fused import Fused
 from gapweave.store.maintenance import maintain
+from gapweave.store.table import Table
 from oracles.tables import T0, minutes, observed, record
 
 
@@ -162,3 +165,30 @@ def test_a_store_is_never_made_over_the_users_own_folders(pipeline, tmp_path):
     (tmp_path / "data/readings/mine.csv").write_text("kept")
     with pytest.raises(StoreError, match="folder of its own"):
         pipeline(store="data").ingest()
+
+
+def test_the_log_stays_short_however_fast_commits_come(tmp_path, monkeypatch):
+    monkeypatch.setattr("gapweave.store.table._LOG_COMMITS", 20)
+    folder, schema = Folder(str(tmp_path)), pa.schema([("time", TIME)])
+    writer, state = Table(folder), {"files": {str(number): number for number in range(2_000)}}
+    writer.commit(schema, [], state)
+    idle = Table(folder)
+    for number in range(330):
+        writer.commit(schema, [], state | {"number": number})
+    Table(folder).tidy(24)
+    versions = [int(path.stem) for path in (tmp_path / "_delta_log").glob("*.json")]
+    assert min(versions) == 299
+    writer.commit(schema, [], state | {"number": "last"})
+    idle.refresh()
+    assert Table(folder).state == idle.state == state | {"number": "last"}
+
+
+def test_trimming_the_log_keeps_the_state_of_a_writer_that_has_stopped(tmp_path, monkeypatch):
+    monkeypatch.setattr("gapweave.store.table._LOG_COMMITS", 5)
+    folder, schema = Folder(str(tmp_path)), pa.schema([("time", TIME)])
+    table = Table(folder)
+    table.commit(schema, [], {"number": 1})
+    for _ in range(110):
+        table.commit(schema, [], None)
+    Table(folder).tidy(24)
+    assert Table(folder).state == {"number": 1}
