@@ -27,6 +27,7 @@ from gapweave._kernels.lanes import (
     load_quad,
     narrow,
     observed,
+    prefetch,
     quad_place,
     smaller,
     spread,
@@ -45,6 +46,7 @@ LARGEST = 1e100  # squares of larger values could overflow when summed
 OFFSETS, COUNTS = 0, 1  # a tally is (offsets from the centres, observed cells) x centres x fields
 _NEAREST, _MARGIN, _LABEL = 0, 1, 2
 _SINGLE_ROUNDING, _SINGLE_FLOOR, _SINGLE_CEILING = 2.0**-23, 1e-17, 1e38
+_LINE = 8  # doubles in a cache line
 _STRIDE = 64  # rows whose margins are checked together
 
 
@@ -91,12 +93,19 @@ def _stage(rows: Floats, lanes: Ints, centres: Floats, staged: Singles) -> None:
 
 
 @helper
-def _measure(tile: Singles, singles: Singles, table: Singles) -> None:
-    """Squared distances to two centres at a time, which keeps the arithmetic units busy."""
-    gaps = 0
+def _measure(tile: Singles, singles: Singles, table: Singles, rows: Floats, next_row: int) -> None:
+    """Squared distances to two centres at a time, which keeps the arithmetic units busy.
+
+    Meanwhile a tile of rows from `next_row` on is fetched from memory, unless that is 0.
+    """
+    gaps = fetched = 0
+    lines = 2 * WIDTH * rows.shape[1] // (_LINE * len(singles)) + 1 if next_row else 0
     for field in range(singles.shape[1]):
         gaps |= EVERY_LANE & ~observed(load(tile, field))
     for centre in range(0, len(singles), 2):
+        for _ in range(lines):
+            prefetch(rows, next_row, fetched)
+            fetched += _LINE
         a = b = narrow(spread(0.0))
         here, there = unsigned(centre), unsigned(centre + 1)
         if gaps:
@@ -197,7 +206,7 @@ def assign(
             for lane in range(WIDTH):
                 chosen[unsigned(quad_place(lane))] = pending[unsigned(done + min(lane, used - 1))]
             _stage(rows, chosen, centres, staged)
-            _measure(tile, singles, table)
+            _measure(tile, singles, table, rows, start + done + WIDTH if fresh else 0)
             unsure = (_screen(table, clusters, fields, found) if usable else EVERY_LANE) & ((1 << used) - 1)
             moved = (1 << used) - 1 if fresh else 0
             for lane in range(used):

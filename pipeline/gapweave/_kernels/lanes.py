@@ -57,6 +57,11 @@ def load_part(array: NDArray[Any], row: int, start: int, length: int) -> Lanes:
     return np.pad(array[row, start:length], (0, QUAD))[:QUAD]
 
 
+@compiled("array int -> none", emit.prefetch)
+def prefetch(array: NDArray[np.float64], row: int, offset: int) -> None:
+    """Start bringing a cell into the cache. It may lie past the end of the row, or of the array."""
+
+
 @compiled("lanes -> lanes", lambda builder, kind, a: a)
 def spread(number: float) -> Lanes:
     return np.full(WIDTH, number)

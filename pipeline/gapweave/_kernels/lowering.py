@@ -122,6 +122,14 @@ def load_part(builder: Any, kind: Any, address: Any, start: Any, length: Any) ->
     return _call(builder, "masked.load", kind, kind, [first, cgutils.int32_t(8), inside, kind(None)])
 
 
+def prefetch(builder: Any, kind: Any, address: Any, offset: Any) -> None:
+    cell = builder.gep(address, [offset], source_etype=ir.DoubleType())
+    reading, keep, data = map(cgutils.int32_t, (0, 3, 1))
+    values = [builder.bitcast(cell, cgutils.voidptr_t), reading, keep, data]
+    call = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+    builder.call(cgutils.get_or_insert_function(builder.module, call, "llvm.prefetch.p0"), values)
+
+
 def transpose(builder: Any, kind: Any, address: Any) -> None:
     block = load(builder, ir.VectorType(ir.FloatType(), QUAD * WIDTH), address)
     quads = [eight + place for eight in range(0, WIDTH, 8) for place in (0, 2, 4, 6, 1, 3, 5, 7)]

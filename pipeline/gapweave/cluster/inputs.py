@@ -33,6 +33,13 @@ class Table(NamedTuple):
 
 def read_table(data: Any) -> Table:
     """An array, a list of rows or of dicts, or an Arrow, pandas or Polars frame."""
+    table = read_unchecked(data)
+    check_sizes(table)
+    return table
+
+
+def read_unchecked(data: Any) -> Table:
+    """Its values may be too large to compute with. See `check_sizes`."""
     names: list[Hashable] | None = None
     if type(data) is np.ndarray and data.ndim == 2 and data.dtype.kind in "fiub" and data.shape[1]:
         rows = data
@@ -42,17 +49,20 @@ def read_table(data: Any) -> Table:
         names, rows = _read_pandas(data) if library_of(data) == "pandas" else _read_arrow(data)
     else:
         rows = _read_array(data)
-    rows = frozen(rows)
+    if names and len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise InputError(f"Two columns are named {twice!r}. Rename or drop one.")
+    return Table(frozen(rows), names)
+
+
+def check_sizes(table: Table) -> None:
+    rows, names = table
     if _any_too_large(rows):
         row, field = np.argwhere(np.abs(rows) > LARGEST)[0].tolist()
         raise InputError(
             f"Row {row} has {rows[row, field]} in field {names[field] if names else field!r}. "
             f"Values must lie within ±{LARGEST}; replace it with NaN to make it a gap."
         )
-    if names and len(set(names)) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
-        raise InputError(f"Two columns are named {twice!r}. Rename or drop one.")
-    return Table(rows, names)
 
 
 def _any_too_large(rows: Floats) -> bool:

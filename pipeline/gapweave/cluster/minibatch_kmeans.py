@@ -1,6 +1,6 @@
 """K-Means for streams."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -79,8 +79,8 @@ class MiniBatchKMeans(OnlineClusterer, CentreClusterer):
     def _add_fields(self, count: int) -> None:
         self._stream.add_fields(count)
 
-    def _learn(self, rows: Floats) -> None:
-        self.labels_ = self._stream.learn(rows) if len(rows) else np.empty(0, np.int64)
+    def _learn(self, rows: Floats, check: Callable[[], None]) -> None:
+        self.labels_ = self._stream.learn(rows, check) if len(rows) else np.empty(0, np.int64)
 
     def _predict(self, rows: Floats) -> Ints:
         return self._stream.state.predict(rows)

@@ -1,13 +1,13 @@
 """What the two streaming estimators share: river's interface, and fields that come and go by name."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from copy import deepcopy
 from typing import Any, Self
 
 import river.base
 
 from gapweave.cluster.base import Clusterer
-from gapweave.cluster.inputs import Table, read_table
+from gapweave.cluster.inputs import Table, check_sizes, read_unchecked
 from gapweave.cluster.records import RecordPacker, is_records
 from gapweave.errors import InputError
 from gapweave.panel import Floats, Ints
@@ -31,7 +31,8 @@ class OnlineClusterer(Clusterer, river.base.Base):  # type: ignore[misc]
     def _add_fields(self, count: int) -> None:
         raise NotImplementedError
 
-    def _learn(self, rows: Floats) -> None:
+    def _learn(self, rows: Floats, check: Callable[[], None]) -> None:
+        """`check` refuses values that are too large. Call it before any change, unless there can be none."""
         raise NotImplementedError
 
     def _predict(self, rows: Floats) -> Ints:
@@ -42,7 +43,7 @@ class OnlineClusterer(Clusterer, river.base.Base):  # type: ignore[misc]
         table = self._training_table(X)
         self._begin(table)
         self._adopt_fields(table)
-        self._learn(table.rows)
+        self._learn(table.rows, lambda: None)
         return self
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
@@ -51,6 +52,7 @@ class OnlineClusterer(Clusterer, river.base.Base):  # type: ignore[misc]
         if not self.__sklearn_is_fitted__():
             if not table.rows.size:
                 return self
+            check_sizes(table)
             self._begin(table)
             self._adopt_fields(table)
         elif (
@@ -58,15 +60,17 @@ class OnlineClusterer(Clusterer, river.base.Base):  # type: ignore[misc]
             and self._names
             and (new := [name for name in table.names if name not in self._packer.names])
         ):
+            check_sizes(table)
             self._add_fields(len(new))
             self._name_fields([*self._names, *new])
-        self._learn(self._aligned(table, self._names, self.n_features_in_))
+        self._learn(self._aligned(table, self._names, self.n_features_in_), lambda: check_sizes(table))
         return self
 
     def predict(self, X: Any) -> Ints:
         """Each row's cluster. Nothing is learned, and fields that the model has not met are ignored."""
         self._require_fitted()
         table = self._read(X)
+        check_sizes(table)
         if table.names and self._names and not is_records(X) and self._packer.names.isdisjoint(table.names):
             raise InputError(
                 f"None of the columns {table.names} is among the fields, {self._names}. Rename them."
@@ -89,7 +93,7 @@ class OnlineClusterer(Clusterer, river.base.Base):  # type: ignore[misc]
                 f"This {type(self).__name__} began on an array, so its fields have no names to match "
                 "keys to. Begin on a frame or on dicts, or pass arrays throughout."
             )
-        return read_table(X)
+        return read_unchecked(X)
 
     def _adopt_fields(self, table: Table) -> None:
         super()._adopt_fields(table)

@@ -1,5 +1,6 @@
 """DBSCAN for streams."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -92,7 +93,8 @@ class OnlineDBSCAN(OnlineClusterer):
     def _add_fields(self, count: int) -> None:
         self._current().add_fields(count)
 
-    def _learn(self, rows: Floats) -> None:
+    def _learn(self, rows: Floats, check: Callable[[], None]) -> None:
+        check()
         self._current().slide(rows)
 
     def _predict(self, rows: Floats) -> Ints:

@@ -199,3 +199,17 @@ def test_one_wild_value_costs_no_regime_its_centre(size, place):
 def test_a_lasting_jump_however_far_is_followed(size):
     model = feed(gw.MiniBatchKMeans(1, memory=20), records(np.vstack([ROWS, ROWS + 1e5])), size)
     np.testing.assert_allclose(model.cluster_centers_[0], ROWS.mean(axis=0) + 1e5, atol=5)
+
+
+@pytest.mark.parametrize("value", [np.inf, -1.5e100, 1e300])
+@pytest.mark.parametrize("scale", [0, 1, 1e98])
+@pytest.mark.parametrize("unseen", [False, True])
+def test_a_value_that_is_too_large_is_refused_in_a_running_stream_and_changes_nothing(value, scale, unseen):
+    rows = ROWS * scale
+    rows[:, 2] = np.nan if unseen else rows[:, 2]
+    model = gw.MiniBatchKMeans(3).partial_fit(rows).partial_fit(rows)
+    before, batch = pickle.dumps(model), rows[:100].copy()
+    batch[70, 2] = value
+    with pytest.raises(InputError, match="Row 70"):
+        model.partial_fit(batch)
+    assert pickle.dumps(model) == before

@@ -37,6 +37,10 @@ class MiniBatchState:
         weights = np.minimum(np.reshape(weight, (-1, 1)), memory) * ~np.isnan(centres)
         return cls(cover_fields(centres, centres), np.ascontiguousarray(weights, dtype=np.float64), memory)
 
+    @property
+    def has_unseen_field(self) -> bool:
+        return math.isnan(sum(self.centres[0].tolist()))
+
     def add_fields(self, count: int) -> None:
         """Append fields, which count for nothing until they are observed."""
         self.centres = widened(self.centres, count)
@@ -52,7 +56,7 @@ class MiniBatchState:
 
     def assign(self, rows: Floats) -> tuple[Assignment, Floats]:
         """The first half of `learn`. A field seen for the first time starts at the batch's mean."""
-        if math.isnan(sum(self.centres[0].tolist())):
+        if self.has_unseen_field:
             self.centres = cover_fields(self.centres, rows)
         assignment = Assignment(rows, len(self.centres))
         return assignment, assignment.update(self.centres)[1]

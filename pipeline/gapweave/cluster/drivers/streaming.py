@@ -1,13 +1,14 @@
 """Mini-batch K-Means that finds its own start, and gives spare centres to late regimes."""
 
 from collections import deque
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numba
 import numpy as np
 
-from gapweave._kernels.centres import absorb_one, nearest_one, survey
+from gapweave._kernels.centres import LARGEST, absorb_one, nearest_one, survey
 from gapweave.cluster.drivers.lloyd import nearest_centres
 from gapweave.cluster.drivers.minibatch import MiniBatchState
 from gapweave.cluster.drivers.rows import cover_fields, field_means, tiled, widened
@@ -73,13 +74,20 @@ class KMeansStream:
         self._early = None if self._early is None else widened(self._early, count)
         self._strangers.clear()
 
-    def learn(self, rows: Floats) -> Ints:
-        """Returns the rows' labels under the new centres."""
+    def learn(self, rows: Floats, check: Callable[[], None]) -> Ints:
+        """Returns the rows' labels under the new centres.
+
+        `check` raises if a value is too large. Its row would be wild, so most batches need no check.
+        """
+        if self._early is not None or not 0 < self._usual < LARGEST or self.state.has_unseen_field:
+            check()
         if self._early is not None and self._restart(self._early, rows):
             return self.state.predict(rows)
         assignment, tally = self.state.assign(rows)
         limit, wild_limit = _FAR * self._usual or np.inf, _WILD * self._usual or np.inf
         far, wild, clipped = survey(assignment.state, limit, wild_limit)
+        if wild:
+            check()
         self._crowd = self._crowd * _FADING ** len(rows) + far * min(_RECENT / len(rows), 1)
         crowded = self._crowd >= _CROWD
         if far and (len(rows) < _RECENT or crowded):
