@@ -1,6 +1,7 @@
 """What a flow run leaves in Prefect: artifacts for people, and events for automations."""
 
 import re
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -12,7 +13,7 @@ from prefect.events import emit_event
 from prefect.events.worker import EventsWorker
 
 from gapweave.config import Config
-from gapweave.health.sensors import sensor_health
+from gapweave.health.checkup import latest_checkup
 from gapweave.pipeline import IngestResult
 from gapweave.recluster import ReclusterResult
 from gapweave.regimes.describe import Description, describe_regimes
@@ -49,7 +50,8 @@ def reclustered(config: Config, result: ReclusterResult) -> None:
     if result.model is None:
         return
     store, regimes = Store(config.store_location), describe_regimes(result.model, config)
-    failing = [row | {"since": row["since"].isoformat()} for row in sensor_health(store).to_pylist()]
+    health = latest_checkup(config, store, time.time())
+    failing = [row | {"since": row["since"].isoformat()} for row in health["failing"]]
     quality = store.settled.state.get("quality", {})
     _table(config, "regimes", f"Regimes. This run settled {result.rows:,} rows.", list(map(_regime, regimes)))
     _table(

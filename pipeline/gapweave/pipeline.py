@@ -15,6 +15,7 @@ from gapweave.config import Config, load_config, parse_config
 from gapweave.config.base import SECOND
 from gapweave.errors import GapweaveError, StoreBusyError
 from gapweave.execution import Executor
+from gapweave.health.checkup import keep_checkup
 from gapweave.ingest import COMMIT_SECONDS, Ingestion
 from gapweave.progress import Progress, no_progress
 from gapweave.pushing import PushSession
@@ -163,6 +164,8 @@ class Pipeline:
                 return ReclusterResult()
             with store.lock("recluster"):
                 result = recluster(self.config, store, self._executor, self._progress, self._clock())
+                if result.rows:
+                    keep_checkup(store, self._clock())
         with self._mutex:
             if self._ingestion:
                 self._ingestion.look_for_a_model()

@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 
 from gapweave.arrow import TIME, codes_of, micros
 from gapweave.columns import NOISE
-from gapweave.health.recent import observed_values, opened, value_columns
+from gapweave.health.recent import observed_values, value_columns
 from gapweave.panel import Field, Panel
 from gapweave.regimes.describe import outlier_fields
 from gapweave.regimes.model import RegimeModel
-from gapweave.store import Store
 from gapweave.store.fused import Fused, Moment, Names
+from gapweave.store.store import Store, opened
 
 _SCHEMA = pa.schema(
     [

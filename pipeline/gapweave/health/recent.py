@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -54,12 +53,6 @@ class Recent:
     def known(self) -> Mask:
         """Fields x entities: the series that have ever been observed."""
         return np.asarray(~np.isnan(self.values).all(axis=2) | self.filled | (self.past.last > EARLIEST))
-
-
-def opened(store: Store | str | Path) -> Store:
-    if not isinstance(store, Store | str | Path):
-        raise InputError(f"Expected a store's path or a frame, and got {type(store).__name__}.")
-    return (store if isinstance(store, Store) else Store(store)).require()
 
 
 def from_store(store: Store) -> Recent:

@@ -12,9 +12,9 @@ from gapweave.frames import is_frame, to_arrow
 from gapweave.health.arrivals import dropping, silent
 from gapweave.health.drift import drifting
 from gapweave.health.finding import CONDITIONS, Finding
-from gapweave.health.recent import Recent, from_store, from_table, opened
+from gapweave.health.recent import Recent, from_store, from_table
 from gapweave.health.stuck import stuck
-from gapweave.store import Store
+from gapweave.store.store import Store, opened
 
 _SCHEMA = pa.schema(
     [

@@ -1,14 +1,13 @@
 """How a store is doing, as plain data."""
 
-from collections import Counter
 from typing import Any
 
 from gapweave.arrow import EARLIEST
 from gapweave.config import Config
 from gapweave.config.base import SECOND, format_duration
-from gapweave.health.finding import CONDITIONS, SILENT
-from gapweave.health.recent import Recent, from_store
-from gapweave.health.sensors import examine
+from gapweave.health.checkup import checkup, latest_checkup
+from gapweave.health.finding import SILENT
+from gapweave.health.recent import Recent
 from gapweave.health.wording import moment
 from gapweave.regimes.describe import describe_regimes
 from gapweave.store import Store
@@ -36,9 +35,9 @@ def store_status(config: Config, store: Store, now: float, recent: Recent | None
     shown = ("id", "name", "active", "share", "summary", "centre")
     descriptions = describe_regimes(model, config) if model else []
     status["regimes"] = [{key: getattr(regime, key) for key in shown} for regime in descriptions]
-    if recent is None and state:
-        recent = from_store(store)
-    return status | {"health": _health(recent)}
+    return status | {
+        "health": latest_checkup(config, store, now) if state and not recent else checkup(recent)
+    }
 
 
 def _lag(store: Store, state: dict[str, Any], now: float) -> dict[str, Any]:
@@ -55,17 +54,6 @@ def _lag(store: Store, state: dict[str, Any], now: float) -> dict[str, Any]:
         "last_record_arrived": moment(state["last_arrival"] * SECOND) if state.get("last_arrival") else None,
         "last_recluster": moment(settled["time"] * SECOND) if settled else None,
         "unsettled_records": state.get("arrivals", 0) - (settled.get("arrivals", 0) if up_to_date else 0),
-    }
-
-
-def _health(recent: Recent | None) -> dict[str, Any]:
-    failing = examine(recent).to_pylist() if recent else []
-    counts = Counter(row["condition"] for row in failing)
-    return {
-        "series": int(recent.known().sum()) if recent else 0,
-        "as_of": moment(recent.end) if recent and recent.windows else None,
-        **{condition: counts[condition] for condition in CONDITIONS},
-        "failing": failing,
     }
 
 

@@ -10,15 +10,15 @@ from scipy.cluster.hierarchy import is_valid_linkage
 from gapweave.arrow import EARLIEST, LATEST, among, micros
 from gapweave.errors import InputError
 from gapweave.frames import is_frame, to_arrow
-from gapweave.health.recent import normalised, numeric_fields, opened, window_of
+from gapweave.health.recent import normalised, numeric_fields, window_of
 from gapweave.health.wording import listed
 from gapweave.panel import Field, Floats, Ints
 from gapweave.report.clusters import Key, as_clustered, draw_dendrogram, draw_silhouette, regime_keys
 from gapweave.report.series import draw_series
 from gapweave.report.style import regime_colours
 from gapweave.report.survey import survey_of
-from gapweave.store import Store
 from gapweave.store.fused import Moment, micros_of, read
+from gapweave.store.store import Store, opened
 from gapweave.text import one_line
 
 _MOST_ROWS = 10_000  # a silhouette's time grows with the square of the rows

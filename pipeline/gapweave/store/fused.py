@@ -11,7 +11,7 @@ from gapweave.arrow import EARLIEST, LATEST, among
 from gapweave.errors import InputError
 from gapweave.store.parts import Selection, View
 from gapweave.store.rows import fused_schema, present
-from gapweave.store.store import Store
+from gapweave.store.store import Store, opened
 
 Moment: TypeAlias = datetime | date | str | int | None  # an int is µs since the epoch
 Names: TypeAlias = str | Iterable[str] | None
@@ -28,7 +28,7 @@ class Fused:
         end: Moment = None,
         fields: Names = None,
     ) -> None:
-        store = (store if isinstance(store, Store) else Store(store)).require()
+        store = opened(store)
         first, last = micros_of(start, "start", EARLIEST), micros_of(end, "end", LATEST)
         self._stretches = [(view, max(a, first), min(b, last)) for view, a, b in _stretches(store)]
         self._entities = None if entities is None else frozenset(_names(entities))

@@ -14,7 +14,7 @@ import orjson
 import pyarrow as pa
 
 from gapweave.arrow import TIME, conform, micros
-from gapweave.errors import StoreBusyError, StoreError
+from gapweave.errors import InputError, StoreBusyError, StoreError
 from gapweave.panel import Arrays, Field, unnest
 from gapweave.regimes.model import RegimeModel
 from gapweave.store.folder import Folder
@@ -163,3 +163,10 @@ class Store:
         arrays = self.published() or self.snapshots.newest_whole(self.live.state.get("snapshots", []))
         regimes = unnest("regimes", arrays or {})
         return RegimeModel.from_arrays(regimes) if regimes else None
+
+
+def opened(store: Store | str | Path) -> Store:
+    """The store that a user passed, which must exist."""
+    if not isinstance(store, Store | str | Path):
+        raise InputError(f"Expected a store's path, and got {type(store).__name__}.")
+    return (store if isinstance(store, Store) else Store(store)).require()

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import time
 
 import numpy as np
 
@@ -70,3 +71,24 @@ def test_names_cannot_drive_the_terminal(cli, pushed):
     config = pushed({"\x1b[2J[red]x": {"t": dead}, "b": {"t": noise}, "c": {"t": noise}})
     assert "\\x1b[2J[red]x" in cli("status", config).stdout
     assert "\x1b" not in cli("status", config).stdout + cli("status", config, "--json").stdout
+
+
+def test_a_large_fleet_shows_the_last_reclusters_health_while_reclusters_keep_coming(pushed, monkeypatch):
+    monkeypatch.setattr("gapweave.health.checkup._MANY_SERIES", 2)
+    varying = np.random.default_rng(0).normal(size=(3, 200))
+    varying[0, 150:] = np.nan
+    config = load_config(pushed({name: {"t": values} for name, values in zip("abc", varying, strict=True)}))
+
+    def health(hours_later):
+        return store_status(config, Store(config.store_location), time.time() + 3_600 * hours_later)["health"]
+
+    kept = health(100)
+    assert kept["failing"] == gw.sensor_health(config.store_location).to_pylist()
+    assert [row["entity"] for row in kept["failing"]] == ["a"]
+    with gw.Pipeline(config) as pipeline:
+        for minute in range(200, 260):
+            pipeline.push([{"time": 1_735_689_600 + 60 * minute, "entity": e, "t": minute} for e in "ac"])
+    assert health(1) == kept
+    assert [row["entity"] for row in health(3)["failing"]] == ["b"]
+    (config.folder / "store/health.json").write_text("{")
+    assert health(1) == health(3)
