@@ -6,7 +6,7 @@ import faiss
 from threadpoolctl import threadpool_limits
 
 import gapweave as gw
-from benchmarks.cluster_data import Shape, data_folder, with_gaps
+from benchmarks.cluster_data import BEIJING, Shape, with_gaps
 from benchmarks.cluster_races import RACES
 from gapweave.threads import thread_count
 
@@ -23,7 +23,7 @@ def main():
     if unknown := set(arguments.races) - set(RACES):
         parser.error(f"no race is called {', '.join(unknown)}")
     shapes = [Shape.parse(text) for text in arguments.shapes]
-    if not data_folder().is_dir():
+    if not BEIJING.is_dir():
         print("Set GAPWEAVE_DATA to race on the Beijing data too.\n")
         shapes = [shape for shape in shapes if not shape.real]
 

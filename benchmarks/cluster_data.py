@@ -1,13 +1,14 @@
 """The data that the clustering races run on."""
 
-import os
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from benchmarks import DATA
+
+BEIJING = DATA / "beijing"
 BEIJING_FIELDS = ["PM2.5", "PM10", "SO2", "NO2", "CO", "O3", "TEMP", "PRES", "DEWP", "RAIN", "WSPM"]
 
 
@@ -37,14 +38,10 @@ class Shape(NamedTuple):
         return rows
 
 
-def data_folder():
-    return Path(os.environ.get("GAPWEAVE_DATA", Path(__file__).parents[2] / "shared" / "data")) / "beijing"
-
-
 @cache
 def _beijing():
     types = dict.fromkeys(BEIJING_FIELDS, pl.Float64)
-    table = pl.scan_csv(data_folder() / "*.csv", null_values="NA", schema_overrides=types)
+    table = pl.scan_csv(BEIJING / "*.csv", null_values="NA", schema_overrides=types)
     rows = table.select(BEIJING_FIELDS).drop_nulls().collect().to_numpy(order="c")
     return (rows - rows.mean(axis=0)) / rows.std(axis=0)
 

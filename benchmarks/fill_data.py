@@ -1,16 +1,14 @@
 """The data sets and hiding patterns of the fill benchmark."""
 
-import os
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from benchmarks import DATA
 from gapweave_sim import NO_FAULTS, Scenario, simulate_panel
 
-DATA = Path(os.environ.get("GAPWEAVE_DATA", Path(__file__).parents[2] / "shared/data"))
 POLLUTANTS = ["PM2.5", "PM10", "SO2", "NO2", "CO", "O3"]
 WEATHER = ["TEMP", "PRES", "DEWP", "RAIN", "WSPM"]
 

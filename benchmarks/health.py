@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 import gapweave as gw
-from benchmarks.cluster_data import data_folder
+from benchmarks import DATA
 from gapweave.health.finding import CONDITIONS
 from gapweave.sources.plain import read_table
 from gapweave_sim import Faults, Scenario, read_truth, simulate_panel, write_simulation
@@ -95,7 +95,7 @@ def pipeline():
 
 def readings(pattern, window):
     frames = []
-    for path in sorted(data_folder().parent.glob(pattern)):
+    for path in sorted(DATA.glob(pattern)):
         table, time, _ = read_table(path)
         cells = (
             pl.col(pl.Float64),

@@ -18,6 +18,7 @@ import numpy as np
 import orjson
 
 import gapweave as gw
+from benchmarks import DATA
 from gapweave.store import Store
 from gapweave_sim import Faults, Scenario, write_simulation
 
@@ -142,7 +143,7 @@ def entities(folder):
 
 
 def beijing(folder):
-    files = Path(os.environ.get("GAPWEAVE_DATA", "../shared/data")).resolve().glob("beijing/*.csv")
+    files = DATA.glob("beijing/*.csv")
     process(GAPWEAVE, "init", *files, "--out", config := folder / "gapweave.toml")
     for name, *command in (
         ("run", "run", config),

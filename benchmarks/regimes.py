@@ -1,16 +1,15 @@
 """How well and how fast regimes and outliers are found: `python -m benchmarks.regimes [FIRST_SEED]`."""
 
-import os
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import gapweave as gw
+from benchmarks import DATA
 from gapweave.config.regimes import ClusterConfig, ReclusterConfig
 from gapweave.panel import Field, Panel
 from gapweave.regimes.assign import assign, refine
@@ -109,8 +108,7 @@ def speed() -> Rows:
 
 
 def beijing() -> Rows:
-    data = Path(os.environ.get("GAPWEAVE_DATA", Path(__file__).parents[2] / "shared" / "data"))
-    if not (files := sorted(data.glob("beijing/*.csv"))):
+    if not (files := sorted(DATA.glob("beijing/*.csv"))):
         yield "Beijing", "skipped: set GAPWEAVE_DATA"
         return
     table = pd.concat(map(pd.read_csv, files)).sort_values(["No", "station"])

@@ -13,7 +13,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 import gapweave as gw
-from benchmarks.cluster_data import data_folder
+from benchmarks.cluster_data import BEIJING
 from benchmarks.ingest import GAPWEAVE, process
 from gapweave_sim import Scenario, write_simulation
 
@@ -23,7 +23,7 @@ def demo(folder):
 
 
 def beijing(folder):
-    process(GAPWEAVE, "init", *data_folder().glob("*.csv"), "--out", folder / "gapweave.toml")
+    process(GAPWEAVE, "init", *BEIJING.glob("*.csv"), "--out", folder / "gapweave.toml")
     return folder / "gapweave.toml"
 
 
@@ -71,8 +71,7 @@ def main(names):
         if make.__name__ in names:
             with tempfile.TemporaryDirectory() as folder:
                 config = make(Path(folder))
-                # Settling a large fleet takes minutes, and changes nothing that is timed here.
-                process(GAPWEAVE, "run" if make in (demo, beijing) else "ingest", config)
+                process(GAPWEAVE, "run", config)
                 if not columns:  # compiles the kernels
                     process(GAPWEAVE, "report", config, Path(folder, "report.html"))
                 columns[make.__name__] = measure(config)
