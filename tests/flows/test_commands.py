@@ -124,3 +124,11 @@ def test_the_demo_runs_when_installed_elsewhere(tmp_path, way):
     run(uv, "venv", "--python", sys.executable, "env")
     run(uv, "pip", "install", "--python", "env", package)
     assert "Rand index" in run(tmp_path / "env/bin/gapweave", "demo").stdout
+
+
+def test_names_beyond_the_terminals_encoding_are_printed_as_escapes(tmp_path):
+    (tmp_path / "log.csv").write_text("time,station,temp\n2024-05-01 00:00,Süd,20\n", "utf-8")
+    command = [sys.executable, "-c", "from gapweave_flows.cli import main; main()", "init", "log.csv"]
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    result = subprocess.run(command, cwd=tmp_path, env=ascii_only, capture_output=True, check=True)
+    assert rb"S\xfcd" in result.stdout

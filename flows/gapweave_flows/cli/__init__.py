@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 from importlib import import_module
 
@@ -53,6 +54,8 @@ def main() -> None:
     # The libraries' many lasting objects would be searched for cycles as they load, and again at exit.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # users' names may be beyond the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         gapweave()
     except (GapweaveError, OSError) as error:
