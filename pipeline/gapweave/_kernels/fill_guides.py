@@ -12,6 +12,7 @@ from gapweave._kernels.jit import kernel
 from gapweave.panel import Floats, Ints, Mask
 
 _CHUNK = 256
+_ROUNDING = 1e-10  # a variance, in standard units
 
 
 @kernel
@@ -120,6 +121,9 @@ def _regress(design: Singles, absent: Mask, hidden: Ints, overlap: float, out: F
         for t in range(count):
             total += design[i, t] * design[i, t]
         variance[i] = total / count + 1e-12
+        if i < size and variance[i] < _ROUNDING:  # such as the time of day, for a field read once a day
+            for t in range(count):
+                design[i, t] = 0
     root, miss, doubt = np.ones(count, np.float32), np.empty(count, np.float32), np.empty(count, np.float32)
     columns = np.arange(0, count, 1 + count // 1500)
     for i in range(size):

@@ -23,6 +23,7 @@ CANDIDATES = 4 + CARRIED + GUIDES + _SHOWN + 5
 WIDTH = CANDIDATES + 10 + 3 * _SHOWN + REGIMES + 1
 _MEDIUM, _SLOWEST, _OUTSIDE = 1, 2, 3  # guides
 _WILD_RUN = 2
+_JUMP = 5  # usual steps that make a change of level
 _LIMIT = 200.0  # standard deviations
 _DAY = 86_400_000_000
 
@@ -44,7 +45,9 @@ class Wiring(NamedTuple):
     series: Ints  # entities x channels, into the arrays by series
     partners: Ints  # entities x partners; the first is the entity itself
     learner: Ints  # by series, into the arrays by learner
-    norms: Floats  # by series: centre, scale, and the limits past which a reading is wild
+    norms: (
+        Floats  # by series: centre, scale, the limits past which a reading is wild, and those it has kept to
+    )
     weights: Singles  # series x slots x GUIDES
     slots: Ints  # learners x slots x (partner, channel)
     regimes: Singles  # learners x (REGIMES centres, sharpness)
@@ -54,6 +57,11 @@ class Wiring(NamedTuple):
 @inline
 def _bounded(value: float, limit: float = _LIMIT) -> float:
     return min(max(value, -limit), limit)
+
+
+@inline
+def _is_new(norms: Floats, series: int, value: float) -> bool:
+    return bool(value < norms[series, 4] or value > norms[series, 5])
 
 
 @kernel
@@ -151,7 +159,14 @@ def _memberships(state: State, wiring: Wiring, entity: int, shares: Floats) -> N
 
 @inline
 def _remember(
-    now: Floats, before: Floats, habits: Singles, e: int, c: int, observed: bool, modelled: bool
+    now: Floats,
+    before: Floats,
+    habits: Singles,
+    e: int,
+    c: int,
+    observed: bool,
+    modelled: bool,
+    new_level: bool,
 ) -> None:
     step = 0.0 if np.isnan(before[e, c]) else _bounded(now[e, c] - before[e, c], 1e30)
     before[e, c] = now[e, c]
@@ -159,6 +174,11 @@ def _remember(
     cap = 30 * unrest if count > 8 and unrest > 1e-30 else 1e30
     if not modelled:  # nothing else keeps wild readings out yet
         step = _bounded(step, cap)
+    if observed and new_level and count > 8 and abs(step) > _JUMP * max(unrest, habits[e, c, ROAM]):
+        # A jump to or from a level that the model has not seen.
+        # Means that remembered the old one would pull every fill back to it.
+        step = _bounded(step, _JUMP * unrest)
+        habits[e, c, FAST] = habits[e, c, SLOW] = -step
     # The tiny constant keeps a resting series' habits from decaying into slow subnormal numbers.
     habits[e, c, STEP] = step
     habits[e, c, FAST] = 0.75 * (habits[e, c, FAST] + step) + 1e-36
@@ -263,6 +283,9 @@ def follow(
             for k in range(REGIMES):
                 out[3] += shares[k] * wiring.regimes[learner, k] if shares[k] > 1e-6 else 0.0
                 out[WIDTH - 1 - REGIMES + k] = shares[k]
+            if _is_new(norms, series, anchor):
+                # The model has never seen the series here, so the recent mean stands in for its centres.
+                out[1] = out[2] = out[3] = carried[e, c, 2 * GUIDES + _SLOWEST] * shrink
             # A slow field's gaps come sooner than any hidden cell can, and get less of the pull to a mean.
             distance = (moment - since) / wiring.step[learner]
             pull, distance = min(distance, 1.0), max(distance, 1.0)
@@ -303,7 +326,11 @@ def follow(
             e = entity[row]
             for c in range(channels):
                 if not np.isnan(now[e, c]):
-                    _remember(now, before, habits, e, c, heard[e, c] == moment, wiring.series[e, c] >= 0)
+                    series = wiring.series[e, c]
+                    new = series >= 0 and (
+                        _is_new(norms, series, now[e, c]) or _is_new(norms, series, before[e, c])
+                    )
+                    _remember(now, before, habits, e, c, heard[e, c] == moment, series >= 0, new)
     return found
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,8 +13,10 @@ from gapweave.fill.domain import Domain
 from gapweave.fill.layout import Layout
 from gapweave.fill.learner import FEWEST
 from gapweave.panel import Field, Floats, Ints, Mask, Panel
+from gapweave.trend import Moves
 
 _MOST_PASSES, _MOST_LIVE_PASSES = 24, 10
+_FEWEST_MOVES, _RESETS = 20, 0.01  # of a counter
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,18 @@ class Block:
         held_back = holdout.checking_rows(layout, random)
         ordered = memberships[layout.order]
         return cls(panel.fields, domains, layout, channels, ordered, hidden, passes, held_back, step, seed)
+
+    @cached_property
+    def ways(self) -> Ints:
+        """Fields x entities: 1 for a series that only rises, as a meter does, and -1 if it only falls."""
+        layout, ways = self.layout, np.zeros((len(self.fields), len(self.layout.entities)), np.int64)
+        for field, values, usable, way in zip(
+            self.fields, layout.values, self.channels.usable, ways, strict=True
+        ):
+            if not field.circular:
+                moves = Moves.of(values[usable], layout.entity[usable], len(way))
+                way[:] = moves.one_way(_FEWEST_MOVES, _RESETS) * np.sign(moves.rises - moves.falls)
+        return ways
 
     def hides(self, hold: int, field: int) -> Mask:
         hides: Mask = self.hidden[field] & (1 << hold) > 0

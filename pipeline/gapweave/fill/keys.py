@@ -14,7 +14,8 @@ def entities_of(table: pa.Table, name: str | None) -> tuple[list[str], Ints]:
         return [""], np.zeros(len(table), np.int64)
     _refuse_blanks(table, name, "an entity")
     try:
-        codes, words = codes_of(table[name].cast(pa.string()))
+        codes, words = codes_of(table[name])
+        words = words.cast(pa.string())
     except pa.ArrowException:
         raise InputError(
             f"The entity column {name!r} holds {table[name].type}; it should hold names or numbers."

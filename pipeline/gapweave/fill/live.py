@@ -143,7 +143,8 @@ class LiveFiller:
             series, last, unit = gaps.series[known], gaps.last[known], gaps.unit[known]
             learner = self._wiring.learner[series]
             correction, expected = correct(models.learners, gaps.examples, learner)
-            fill = np.where(models.carries_last[series], last, last + unit * correction)
+            backwards = models.way[series] * correction < 0
+            fill = np.where(models.carries_last[series] | backwards, last, last + unit * correction)
             value[known] = np.where(models.binary[learner] & ((last == 0) | (last == 1)), fill > 0.5, fill)
             doubt[known] = unit * expected
             factor[known] = models.factors[

@@ -22,7 +22,7 @@ from gapweave.threads import thread_map
 FEWEST_WINDOWS = 32  # with fewer, what the stream itself has seen gives better intervals
 _REACHES = (1, 8, 150, 3)  # in rows; the last guide leaves out the series' closest relatives
 _COVERAGE = 0.925  # of cells amid the fitted rows; on later rows, which the model serves, it is a little less
-_SURELY_WILD = 12  # standard deviations
+_SURELY_WILD, _SLACK = 12, 0.25  # standard deviations
 
 
 def fit_live_model(panel: Panel, memberships: Floats, *, step: int, seed: int = 0) -> Arrays:
@@ -45,6 +45,7 @@ def fit_live_model(panel: Panel, memberships: Floats, *, step: int, seed: int = 
         "partners": partners,
         "norms": _norms(block),
         "weights": by_pass[-1].copy(),
+        "way": block.ways[channels.field].T.ravel(),
         "slots": np.array(slots),
         "regimes": _regimes(block),
         "step": np.array([_spacing(block, field) for field in channels.field]),
@@ -108,7 +109,8 @@ def _spacing(block: Block, field: int) -> float:
 
 def _norms(block: Block) -> Floats:
     starts, norms = block.layout.starts[:-1], []
-    for scaling, field in zip(block.channels.scalings, block.channels.field, strict=True):
+    channels = block.channels
+    for scaling, field, scores in zip(channels.scalings, channels.field, channels.observed, strict=False):
         centre = np.where(
             np.logical_or.reduceat(block.channels.usable[field], starts), scaling.centre, np.nan
         )
@@ -120,9 +122,11 @@ def _norms(block: Block) -> Floats:
                 scaling.scale,
                 np.minimum(scaling.low, centre - reach),
                 np.maximum(scaling.high, centre + reach),
+                centre + scaling.scale * (np.fmin.reduceat(scores, starts) - _SLACK),
+                centre + scaling.scale * (np.fmax.reduceat(scores, starts) + _SLACK),
             ]
         )
-    return np.array(norms).transpose(2, 0, 1).reshape(-1, 4)
+    return np.array(norms).transpose(2, 0, 1).reshape(-1, 6)
 
 
 def _regimes(block: Block) -> Singles:

@@ -16,9 +16,10 @@ SLOTS = kernels.OWN + kernels.PARTNERS + kernels.CROSSED
 # A model's arrays beside its names and learners. A series is entity * channels + channel.
 _EMPTY: Arrays = {
     "partners": np.empty((0, kernels.PARTNERS + 1), np.int64),  # by entity
-    "norms": np.empty((0, 4)),  # by series; the centre is NaN if it was never observed
+    "norms": np.empty((0, 6)),  # by series; the centre is NaN if it was never observed
     "weights": np.empty((0, SLOTS, kernels.GUIDES), np.float32),
     "carries_last": np.empty(0, np.bool_),  # the last value did better than the model
+    "way": np.empty(0, np.int64),  # see `Block.ways`
     "slots": np.empty((0, SLOTS, 2), np.int64),  # by channel
     "regimes": np.empty((0, kernels.REGIMES + 1), np.float32),
     "step": np.empty(0),
@@ -44,8 +45,8 @@ class LiveModels:
             name: np.concatenate([empty, *(model.get(name, empty) for model in models)])
             for name, empty in _EMPTY.items()
         }
-        self.carries_last, self.factors, self.binary = map(
-            self._arrays.__getitem__, ("carries_last", "factors", "binary")
+        self.carries_last, self.way, self.factors, self.binary = map(
+            self._arrays.__getitem__, ("carries_last", "way", "factors", "binary")
         )
         stacks = [[model[name] for model in models if name in model] for name in Learners._fields]
         self.learners = Learners(*map(np.concatenate, stacks)) if stacks[0] else None

@@ -6,19 +6,20 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gapweave.fill import holdout
+from gapweave.fill import bounds, holdout
 from gapweave.fill.block import Block
 from gapweave.fill.context import Context
 from gapweave.fill.intervals import calibrate, classify, unfilled
 from gapweave.fill.layout import Sides
 from gapweave.fill.row_only import RowOnly
-from gapweave.fill.selfcheck import plain_is_better
+from gapweave.fill.selfcheck import plain_by_kind
 from gapweave.fill.unseen import fill_unseen
 from gapweave.panel import Fills, Floats, Ints, Mask, Panel
 from gapweave.threads import thread_map
 
 MARGIN_WINDOWS = 96  # on each side of the wanted rows
 CONTEXT_WINDOWS = 8_000  # in all, to learn from
+_DEEP = 5  # windows from what is known
 
 
 class Completion(NamedTuple):
@@ -67,19 +68,21 @@ def complete(
         gaps = needed[order, field]
         if max_gap is not None:
             gaps &= _gap_lengths(block, field, gaps) <= max_gap
-        parts, quality = [], None
+        parts, quality, domain = [], None, block.domains[field]
         binary = block.is_binary(field) and block.channels.usable[field].any()
         if model:
-            rows, value, reach, quality = _fill_field(block, model, field, gaps)
-            parts.append((rows, value, reach))
-            parts.append(_amid_events(block, field, gaps))
-            gaps[rows] = False
+            sides, value, reach, quality = _fill_field(block, model, field, gaps)
+            parts.append((bounds.domain_of(block, field, sides), sides.cells, value, reach))
+            parts.append((domain, *_amid_events(block, field, gaps)))
+            gaps[sides.cells] = False
         if len(rows := np.flatnonzero(gaps)):
-            parts.append((rows, *fill_unseen(block, field, rows, levels[block.layout.entities, field])))
-        for rows, value, reach in parts:
-            value = block.domains[field].confine(np.round(value) if binary else value)
+            parts.append(
+                (domain, rows, *fill_unseen(block, field, rows, levels[block.layout.entities, field]))
+            )
+        for domain, rows, value, reach in parts:
+            value = domain.confine(np.round(value) if binary else value)
             fills.values[order[rows], field] = value
-            low, high = block.domains[field].interval(value, reach)
+            low, high = domain.interval(value, reach)
             fills.low[order[rows], field], fills.high[order[rows], field] = low, high
         return quality
 
@@ -103,7 +106,7 @@ def _gap_lengths(block: Block, field: int, gaps: Mask) -> Floats:
 
 def _fill_field(
     block: Block, model: Method, field: int, gaps: Mask
-) -> tuple[Ints, Floats, Floats, dict[str, Any] | None]:
+) -> tuple[Sides, Floats, Floats, dict[str, Any] | None]:
     """The gaps with an observation on some side, their values, their intervals' reach, and the quality."""
     layout, domain, known = block.layout, block.domains[field], block.layout.values[field]
     usable, random = block.channels.usable[field], block.random(field)
@@ -112,8 +115,10 @@ def _fill_field(
         hides = block.hides(hold, field)
         sides = layout.sides(usable & ~hides, hides)
         kept = holdout.thin(layout.distance(sides), 3 * holdout.EXAMPLES // 2 // block.passes, random)
+        kept &= ~bounds.across_a_reset(block, field, sides)  # their errors would drown all others
         passes.append(Sides(sides.seen, sides.cells[kept], sides.around[kept]))
-    passes.append(layout.sides(usable, gaps))
+    cut = [bounds.within_levels(block, field, sides) for sides in (*passes, layout.sides(usable, gaps))]
+    passes, anchored = [sides for sides, _ in cut], [level for _, level in cut]
     rows = np.concatenate([sides.cells for sides in passes])
     distance = np.concatenate([layout.distance(sides) for sides in passes])
     line = np.concatenate([domain.between(known[s.left], known[s.right], layout.share(s)) for s in passes])
@@ -124,9 +129,16 @@ def _fill_field(
     value, doubt = model.estimate(field, passes, checking)
     value = domain.confine(value)
     if isinstance(model, Context):
+        by_pass = np.split(
+            bounds.near_readings(block, field, value), np.cumsum([len(s.cells) for s in passes])
+        )
+        pairs = zip(passes, by_pass, strict=False)
+        value = np.concatenate([bounds.domain_of(block, field, s).confine(own) for s, own in pairs])
         error, line_error = (domain.difference(guess[tried], truth) for guess in (value, line))
-        plain = plain_is_better(error, line_error, entity[tried], checking, block.spread(field))
-        value = np.where(plain[entity], line, value)
+        # A model that is good across short gaps may be lost in long ones, and the other way round.
+        kind = np.where(np.concatenate(anchored), distance > _DEEP, 2)
+        plain = plain_by_kind(error, line_error, entity, kind, checking, block.spread(field))
+        value = np.where(plain, line, value)
     if block.is_binary(field):
         value = np.where(value > 0.5, 1.0, 0.0)
     elif isinstance(model, Context) and domain.period is None:
@@ -142,7 +154,7 @@ def _fill_field(
         "linear_error": float(np.abs(domain.difference(line[checked], truth[checked])).mean()),
         "coverage": domain.covers(value[checked], low, high, truth[checked]),
     }
-    return rows[real], value[real], reach[real], quality or None
+    return passes[-1], bounds.in_step(block, field, passes[-1], value[real]), reach[real], quality or None
 
 
 def _amid_events(block: Block, field: int, gaps: Mask) -> tuple[Ints, Floats, Floats]:

@@ -117,6 +117,12 @@ def _as_arrow(frame: Any, time: str) -> pa.Table:
         raise InputError(f"Expected an Arrow table, or a pandas or Polars frame, not {type(frame).__name__}.")
     if library_of(frame) == "pandas" and frame.index.dtype.kind == "M" and time not in frame.columns:
         frame = frame.rename_axis(time if time == "time" else frame.index.name)
+    if library_of(frame) == "pandas":
+        from pandas.api.types import infer_dtype
+
+        # Arrow has no type for words among numbers. Such a column is no field, and passes through as it is.
+        mixed = [name for name, cells in frame.items() if infer_dtype(cells) in ("mixed", "mixed-integer")]
+        frame = frame.astype(dict.fromkeys(mixed, "string"))
     try:
         arrow = to_arrow(frame)
     except (pa.ArrowException, ValueError) as error:

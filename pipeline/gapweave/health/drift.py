@@ -73,8 +73,9 @@ def drifting(recent: Recent, faulty: Mask) -> Iterator[Finding]:
 
 def _moves_both_ways(values: Floats) -> Mask:
     """Constants and counters have no level to drift from."""
-    falls = (values < np.fmax.accumulate(values, axis=2)).sum(axis=2)
-    rises = (values > np.fmin.accumulate(values, axis=2)).sum(axis=2)
+    seen_at = np.maximum.accumulate(np.where(np.isnan(values), 0, np.arange(values.shape[2])), axis=2)
+    before = np.take_along_axis(values, seen_at[..., :-1], axis=2)
+    falls, rises = (values[..., 1:] < before).sum(axis=2), (values[..., 1:] > before).sum(axis=2)
     return np.asarray(np.minimum(falls, rises) >= 8)
 
 
