@@ -21,6 +21,7 @@ class Field(NamedTuple):
     name: str
     range: tuple[float, float] | None = None
     circular: float | None = None
+    clustered: bool | None = None  # None leaves it to the data
 
 
 @dataclass(frozen=True)

@@ -75,5 +75,6 @@ class Config(Section):
         return self.window if self.lateness is None else self.lateness
 
     def field(self, name: str) -> panel.Field:
-        declared = self.fields.get(name)
-        return panel.Field(name, declared.range, declared.circular) if declared else panel.Field(name)
+        if declared := self.fields.get(name):
+            return panel.Field(name, declared.range, declared.circular, declared.cluster)
+        return panel.Field(name)

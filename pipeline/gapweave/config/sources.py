@@ -125,6 +125,7 @@ class FieldConfig(Section):
     range: tuple[float, float] | None = None
     aggregate: Literal["mean", "last", "min", "max", "sum"] = "mean"
     circular: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    cluster: bool | None = None
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

@@ -131,7 +131,7 @@ class LiveLabeller:
     def label(self, panel: Panel, completed: Floats) -> Labels:
         """Label each row by the model as of the last full mini-batch. `completed` has the gaps filled."""
         labels = Labels(np.full(len(panel), -1), np.full(len(panel), np.nan), np.full(len(panel), -2))
-        if len(panel.fields) > len(self._fields):
+        if list(panel.fields) != self._fields:
             widened = pick(self._recent.values, names(self._fields), names(panel.fields))
             self._fields, self._recent = list(panel.fields), self._recent._replace(values=widened)
         start = 0

@@ -43,5 +43,7 @@ def pooled(new: Memory, fields: Sequence[Field], previous: RegimeModel | None) -
         pool = join(
             new, _with_fields(take(old, np.argsort(-old.time, kind="stable")), previous.fields, every)
         )
-    scaling = Scaling.measure(pool.values, every, pool.entity, previous.scaling if previous else None)
+    scaling = Scaling.measure(
+        pool.values, every, pool.entity, pool.time, previous.scaling if previous else None
+    )
     return scaling, _with_fields(pool, every, scaling.fields), len(new.time)

@@ -14,6 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from gapweave.panel import Field, Floats, Ints, Mask
+from gapweave.regimes.telling import telling_fields
 
 KNEE = 8.0  # spreads from the middle, past which features grow as a logarithm
 _TRIMMED = 0.01  # of values at each end, when measuring a spread
@@ -83,16 +84,17 @@ class Scaling:
     fields: Sequence[Field]
     kinds: Ints  # for each field, the first field of its kind
     middle: Floats  # for each coordinate of a point
-    spread: Floats  # 0 for a constant, whose feature is always 0
+    spread: Floats  # 0 for a constant or a field that takes no part; its feature is always 0
 
     @classmethod
     def measure(
-        cls, values: Floats, fields: Sequence[Field], entity: Ints, previous: "Scaling | None"
+        cls, values: Floats, fields: Sequence[Field], entity: Ints, time: Ints, previous: "Scaling | None"
     ) -> "Scaling":
         """The scaling of the fields that have a value here. `previous` speaks for those that do not vary."""
         seen = np.flatnonzero(~np.isnan(values).all(axis=0))
-        values = values[:, seen]
-        fields = [Field(fields[column].name, circular=fields[column].circular) for column in seen.tolist()]
+        values, fields = values[:, seen], [fields[column] for column in seen.tolist()]
+        telling = telling_fields(values, fields, entity, time)
+        fields = [Field(field.name, circular=field.circular) for field in fields]
         measures = [_middle_and_spread(column) for column in _to_points(values, fields).T]
         middle, spread = np.array(measures).reshape(-1, 2).T
         owner = owners(fields)
@@ -102,10 +104,10 @@ class Scaling:
         scaling = cls(
             fields, kinds, np.append(middle, np.zeros(marks)), np.append(spread, np.full(marks, 1 / KNEE))
         )
-        if previous is None:
-            return scaling
-        earlier = np.nan_to_num(scaling.carry(previous.spread[None], previous)[0])
-        return replace(scaling, spread=np.where(scaling.spread > 0, scaling.spread, earlier))
+        earlier = np.nan_to_num(scaling.carry(previous.spread[None], previous)[0]) if previous else 0.0
+        spread = np.where(scaling.spread > 0, scaling.spread, earlier)
+        spread[: len(owner)] *= telling[owner]
+        return replace(scaling, spread=spread)
 
     @cached_property
     def _marked_kinds(self) -> list[int]:
@@ -137,7 +139,7 @@ class Scaling:
         if self._coordinates != other._coordinates:
             return False
         narrow, wide = np.minimum(self.spread, other.spread), np.maximum(self.spread, other.spread)
-        return bool((np.maximum(wide, np.abs(self.middle - other.middle)) <= 2 * narrow).all())
+        return bool((np.maximum(wide, np.abs(self.middle - other.middle)) <= 2 * narrow)[wide > 0].all())
 
     def carry(self, points: Floats, source: "Scaling") -> Floats:
         """Points of another scaling as points of this one, field by name."""
