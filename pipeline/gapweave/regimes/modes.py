@@ -9,10 +9,10 @@ from itertools import combinations
 import numpy as np
 
 from gapweave._kernels.regimes import along_and_across
-from gapweave.cluster.drivers.lloyd import lloyd
+from gapweave.cluster.drivers.lloyd import lloyd, nearest_centres
 from gapweave.cluster.drivers.rows import field_means
 from gapweave.cluster.drivers.starts import start_centres
-from gapweave.panel import Floats, Ints
+from gapweave.panel import Floats, Ints, Mask
 
 _PIECES = (24, 96)  # the second if the first turns out to be too few
 _ROWS_IN_PIECE = 12
@@ -22,6 +22,8 @@ _BINS = 16  # between two centres; rows are counted over a quarter of that
 # A gap is (the most that the valley may be of the lower peak, the standard errors between the two).
 # Regimes that are already known need less of one, so that a borderline pair does not flicker.
 _NEW_GAP, _KNOWN_GAP = (0.5, 3.5), (0.7, 1.5)
+_PLAIN_GAP, _FIELD_BINS = (0.05, 6.0), 64  # in one field alone
+_STRADDLING = 0.1  # of all rows lie across such a gap from most of their group
 
 
 def _dithered(rows: Floats, rng: np.random.Generator) -> Floats:
@@ -31,6 +33,13 @@ def _dithered(rows: Floats, rng: np.random.Generator) -> Floats:
         if len(levels := np.unique(column[~np.isnan(column)].round(9))) > 4:
             steps[field] = np.median(np.diff(levels))
     return rows + steps * rng.uniform(-0.5, 0.5, rows.shape)
+
+
+def _valleys(counts: Floats, depth: float, certainty: float) -> Mask:
+    peak = np.minimum(np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1])
+    errors = np.sqrt(2 * peak + 0.75) - np.sqrt(2 * counts + 0.75)  # Anscombe's transform of two counts
+    valleys: Mask = (counts < depth * peak) & (errors > certainty)
+    return valleys
 
 
 class _Groups:
@@ -72,12 +81,8 @@ class _Groups:
         place = (along[across <= width + 1e-9] + 0.5) * _BINS
         binned = np.bincount(place[(place >= 0) & (place < 2 * _BINS)].astype(np.int64), minlength=2 * _BINS)
         counts = np.convolve(binned, np.ones(_BINS // 4), "valid")
-        peak = np.minimum(np.maximum.accumulate(counts), np.maximum.accumulate(counts[::-1])[::-1])
-        between = slice(_BINS // 2, -(_BINS // 2))
-        peak, valley = peak[between], counts[between]
-        depth, certainty = _NEW_GAP if self._was[one] == self._was[other] else _KNOWN_GAP
-        errors = np.sqrt(2 * peak + 0.75) - np.sqrt(2 * valley + 0.75)  # Anscombe's transform of two counts
-        return bool(((valley < depth * peak) & (errors > certainty)).any())
+        gap = _NEW_GAP if self._was[one] == self._was[other] else _KNOWN_GAP
+        return bool(_valleys(counts, *gap)[_BINS // 2 : -(_BINS // 2)].any())
 
     def join(self) -> None:
         """Join the closest two groups with no gap between them, until there are none."""
@@ -105,6 +110,32 @@ def _joined(rows: Floats, labels: Ints, known: Floats) -> Floats:
 def find_modes(rows: Floats, known: Floats, rng: np.random.Generator) -> Floats:
     """The centres of the groups. `known` holds the centres of earlier regimes."""
     rows = _dithered(rows, rng)
+    centres = _modes(rows, known, rng)
+    # Beside fields of pure noise, pieces are wide enough to bridge a gap that one field shows plainly.
+    labels = nearest_centres(rows, centres).labels
+    levels = max((_levels(column) for column in rows.T), key=lambda levels: _straddling(labels, levels))
+    if _straddling(labels, levels) < _STRADDLING:
+        return centres
+    return np.vstack([_modes(rows[levels == level], known, rng) for level in range(levels.max() + 1)])
+
+
+def _levels(column: Floats) -> Ints:
+    """Which of a field's plainly separate levels each value is at; -1 for a gap."""
+    seen = column[~np.isnan(column)]
+    low, high = np.quantile(seen, [0.01, 0.99]) if len(seen) else (0.0, 0.0)
+    counts, edges = np.histogram(seen, _FIELD_BINS, (low, max(high, low + _CLOSEST * _FIELD_BINS / 4)))
+    valleys = _valleys(np.convolve(counts, np.ones(3), "same"), *_PLAIN_GAP)
+    starts, ends = np.flatnonzero(np.diff(valleys, prepend=False, append=False)).reshape(-1, 2).T
+    return np.where(np.isnan(column), -1, np.searchsorted((edges[starts] + edges[ends]) / 2, column))
+
+
+def _straddling(labels: Ints, levels: Ints) -> float:
+    table = np.zeros((labels.max() + 1, levels.max() + 2))
+    np.add.at(table, (labels, levels + 1), levels >= 0)
+    return float((table.sum() - table.max(axis=1).sum()) / len(labels))
+
+
+def _modes(rows: Floats, known: Floats, rng: np.random.Generator) -> Floats:
     if (most := len(rows) // _ROWS_IN_PIECE) < 2:
         return field_means(rows)[None]
     for pieces in _PIECES:

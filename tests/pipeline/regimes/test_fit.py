@@ -177,3 +177,12 @@ def test_a_simulated_fleets_regimes_are_found(fit, seed):
 def test_reading_a_model_loads_no_compiler():
     check = "import sys, gapweave.regimes.describe; sys.exit('numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+@pytest.mark.parametrize(("levels", "noisy_fields"), [(3, 1), (5, 1), (3, 6)])
+def test_levels_in_one_field_are_found_beside_fields_of_noise(stream, fit, levels, noisy_fields):
+    centres, model = [[12 * level] + [0] * noisy_fields for level in range(levels)], None
+    for _ in range(3):
+        model = fit(stream.blobs(centres, dropped=0.1)[0], model, method="cmfa")
+        assert model.ids.tolist() == list(range(levels))
+        assert np.sort(model.centres[:, 0]) == pytest.approx(12 * np.arange(levels), abs=3)
