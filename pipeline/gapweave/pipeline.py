@@ -227,7 +227,7 @@ class Pipeline:
         store = Store(self.config.store_location).require()
         with self._mutex:
             with store.lock("ingest"), store.lock("recluster"), store.lock("maintenance"):
-                start_generation(self.config, store)
+                start_generation(self.config, store, self._clock())
             result = self.recluster()
             with self._ingesting() as ingestion:
                 ingestion.catch_up(_never)

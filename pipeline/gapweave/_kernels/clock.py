@@ -7,16 +7,18 @@ from gapweave.panel import Ints
 
 NEVER = -(2**61)
 # A stream's columns. The last five describe the delivery that is being heard.
-NEWEST, TRUSTED, DOUBTED, HEARD_IN, STEPPED_TO, TOP, SECOND, FIRST, COUNT, STEPS = range(10)
+NEWEST, TRUSTED, DOUBTED, HEARD_IN, STEPPED_TO, STRAYS, TOP, SECOND, FIRST, COUNT, STEPS = range(11)
 # The fleet's cells. VOTED is the frontier as the streams put it, without the wall clock's help.
 FRONTIER, ROUND, SPEAKERS, VOTED, FOREMOST = range(5)
 _FORGOTTEN_AFTER = 48  # rounds of silence
+_BACKERS = 12  # records in a row that it takes to move a clock by an era
 
 
 class Rules(NamedTuple):
     window: int
     lateness: int
     leap: int
+    era: int
 
 
 @exact_kernel
@@ -33,6 +35,12 @@ def listen(
             if short <= 0:
                 short = _vote(streams, fleet, rules)
             continue
+        streams[s, NEWEST] = max(streams[s, NEWEST], t)
+        fleet[FOREMOST] = max(fleet[FOREMOST], t)
+        known = max(streams[s, TRUSTED], streams[s, TOP] if streams[s, COUNT] else streams[s, DOUBTED])
+        streams[s, STRAYS] = streams[s, STRAYS] + 1 if known > NEVER and t - known > rules.era else 0
+        if 0 < streams[s, STRAYS] < _BACKERS:
+            continue
         if streams[s, COUNT] == 0:
             speakers[fleet[SPEAKERS]] = s
             fleet[SPEAKERS] += 1
@@ -44,8 +52,6 @@ def listen(
             streams[s, SECOND] = max(streams[s, SECOND], t)
         streams[s, COUNT] += 1
         streams[s, FIRST] = min(streams[s, FIRST], t)
-        streams[s, NEWEST] = max(streams[s, NEWEST], t)
-        fleet[FOREMOST] = max(fleet[FOREMOST], t)
 
 
 @exact_kernel

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from gapweave.arrow import EARLIEST, among, from_numpy, micros, raw_values, validity, whole
 from gapweave.config import Config
+from gapweave.config.base import SECOND
 from gapweave.errors import ConfigError
 from gapweave.intake.state import IntakeState, settings_of
 from gapweave.merge.duplicates import record_keys
@@ -19,7 +20,7 @@ from gapweave.store.rewrite import rewritten
 Affine: TypeAlias = tuple[float, float]  # scale, offset
 
 
-def start_generation(config: Config, store: Store) -> None:
+def start_generation(config: Config, store: Store, now: float) -> None:
     """One commit. Until the passes have caught up with it, readers see the old rows."""
     state = IntakeState(**store.intake_state())
     settings, catalog = settings_of(config), Catalog(config, state.catalog)
@@ -33,7 +34,9 @@ def start_generation(config: Config, store: Store) -> None:
     added = [new for part in removed for new in rewritten(view, part, convert)]
     state.settings = {**settings, "columns": state.settings.get("columns", {}) | settings["columns"]}
     state.catalog, state.snapshots = catalog.to_json(), []
-    state.frontier = max(state.frontier - state.frontier % config.window, EARLIEST)
+    # A wrong clock may have taken the frontier into the future, from where nothing else brings it back.
+    frontier = min(state.frontier, round(now * SECOND) - config.patience)
+    state.frontier = max(frontier - frontier % config.window, EARLIEST)
     state.generation += 1
     if store.intake_state():
         store.readings.commit(pa.schema([]), added, vars(state), removed)

@@ -125,3 +125,26 @@ def test_time_spent_in_the_callers_own_recluster_is_not_idle(pipeline, clock):
         pipe.tick()
         pipe.push(record(60 * 4 + 1, v=2.0))
     assert late(pipe) == 0
+
+
+@pytest.mark.parametrize("together", [1, 15])
+def test_a_lone_clock_that_is_briefly_years_ahead_makes_none_late(pipeline, together):
+    stream = [record(60 * n + 4_000 * DAY * (10 <= n < 14), v=1.0) for n in range(30)]
+    pipe = pipeline()
+    assert closed(pipe, [stream[at : at + together] for at in range(0, 30, together)]) == list(range(28))
+    assert late(pipe) == 0
+
+
+def test_windows_close_again_after_a_year_of_silence(pipeline):
+    year = 365 * 1_440
+    stream = [record(60 * n, v=1.0) for n in (*range(5), *range(year, year + 20))]
+    assert closed(pipeline(), stream)[-18:] == list(range(year, year + 18))
+
+
+def test_a_rebuild_brings_the_frontier_back_from_the_future(pipeline, clock):
+    clock.now = record(600)["time"]
+    pipe = pipeline()
+    closed(pipe, [record(4_000 * DAY + 60 * n, v=1.0) for n in range(20)])
+    pipe.rebuild()
+    assert closed(pipe, [record(60 * n, v=1.0) for n in range(10, 20)])[:8] == list(range(10, 18))
+    assert late(pipe) == 0
