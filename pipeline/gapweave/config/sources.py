@@ -48,6 +48,7 @@ class SourceConfig(Section):
     entity_name: Annotated[str, Field(min_length=1)] | None = None
     metric: str | None = None
     value: str | None = None
+    unit: str | None = None
     missing: list[float | str] = []
     real: list[float] = []
     ignore: list[str] = []
@@ -99,6 +100,10 @@ class SourceConfig(Section):
             raise ValueError("give `entity` (a column) or `entity_name` (one name for all), not both")
         if (self.metric is None) != (self.value is None):
             raise ValueError("`metric` and `value` go together")
+        if self.unit and not self.metric:
+            raise ValueError(
+                "`unit` names a column beside `metric` and `value`; a column's own is under `columns`"
+            )
         own_time = self.format in ("senml", "lp") or all(
             path.lower().removesuffix(".gz").endswith((".lp", ".senml", ".sensml")) for path in self.paths
         )

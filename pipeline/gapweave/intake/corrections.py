@@ -1,7 +1,7 @@
 """Records that a rewritten file corrects.
 
-A new record replaces an old one of the same file if it has the same entity and time, shares a field with it,
-and stands where it stood: on the same line, or as far from it as the unchanged records have moved.
+A new record replaces an old one of the same file if it has the same entity and time, shares a field with it
+or is now blank, and stands where it stood: on the same line, or as far from it as the others have moved.
 """
 
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ _MOST_SHIFTS = 8
 
 def corrected(records: Records, keys: Ints, fresh: Ints, earlier: Iterable[pa.Table]) -> pa.Table | None:
     """The earlier readings that the `fresh` rows replace. `earlier` has COLUMNS and the records' fields."""
-    source, origin = frozenset([records.source]), frozenset([records.origin])
+    source, origin = frozenset([records.source]), frozenset([records.origin, *records.earlier_origins])
     groups = [
         group.filter(
             among(group["_source"], source) & among(group["_origin"], origin) & (micros(group["_line"]) > 0)
@@ -40,16 +40,32 @@ def corrected(records: Records, keys: Ints, fresh: Ints, earlier: Iterable[pa.Ta
     new = pa.table(
         {"entity": records.entity.take(fresh).cast(pa.string()), "time": records.time[fresh], "new": fresh}
     )
+    if not len(shifts):
+        shifts, counts = _shifts_by_time(places, micros(gone["_line"]), new, records.line[fresh])
+    given = {name: validity(whole(cells)) for name, cells in records.cells.items()}
+    blank = ~np.logical_or.reduce([np.zeros(len(records), bool), *given.values()])
     replaced = []
     for shift in {0, *shifts[np.argsort(-counts)[:_MOST_SHIFTS]].tolist()}:
         pairs = places.append_column("line", [micros(gone["_line"]) + shift]).join(
             new.append_column("line", [records.line[fresh]]), ["entity", "time", "line"], join_type="inner"
         )
         was, now = micros(pairs["old"]), micros(pairs["new"])
-        shared = np.zeros(len(pairs), bool)
+        shared = blank[now]
         for name in records.cells.keys() & set(schema.names):
-            shared |= validity(whole(gone[name]))[was] & validity(whole(records.cells[name]))[now]
+            shared |= validity(whole(gone[name]))[was] & given[name][now]
         replaced.append(micros(gone["_key"])[was[shared]])
     return old.filter(
         np.isin(old_keys, np.concatenate(replaced)) & among(old["_status"], frozenset([MERGED, LATE]))
     )
+
+
+def _shifts_by_time(old: pa.Table, old_lines: Ints, new: pa.Table, new_lines: Ints) -> tuple[Ints, Ints]:
+    """If every record has changed: how far each entity and time's first line has moved, and how often."""
+    keys = ["entity", "time"]
+    was, now = (
+        table.append_column(name, [lines]).group_by(keys).aggregate([(name, "min")])
+        for table, name, lines in ((old, "was", old_lines), (new, "now", new_lines))
+    )
+    pairs = was.join(now, keys, join_type="inner")
+    shifts, counts = np.unique(micros(pairs["now_min"]) - micros(pairs["was_min"]), return_counts=True)
+    return shifts[counts > 1], counts[counts > 1]  # one alone may be another reading of that moment

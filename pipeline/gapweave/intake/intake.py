@@ -74,7 +74,7 @@ class Intake:
         batch = self._sift(records)
         if len(records):
             lines = state.lines.setdefault(records.source, {})
-            if records.line[0] <= lines.get(records.origin, 0):
+            if records.line[0] <= lines.get(records.origin, 0) or records.earlier_origins:
                 self._withdraw_corrected(batch)
             lines[records.origin] = max(int(records.line[-1]), lines.get(records.origin, 0))
         self._enter(batch, self._clock.hear(batch.streams, records.time[batch.rows]))

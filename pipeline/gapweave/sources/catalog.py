@@ -23,6 +23,7 @@ _OWN_COLUMNS = {*ROW_COLUMNS, *READING_COLUMNS}
 _NO_READING = re.compile(
     r"\W*|#[a-z/0]+[!?]|[+-]?inf(inity)?|mm?|nil|none|nd|n\.[ad]\.?|no ?data"
     r"|miss(ing)?|err(or)?\b.*|err\d+|fehler|fail(ed|ure)?|fault|invalid|bad"
+    r"|warm(ing)? ?up|calibrating|initiali[sz]ing"
     r"|un(known|available|defined)|ov(er|f)\w*|under\w*|timeout|offline|[<>~] ?[\d.,]+",
     re.I,
 )
@@ -157,6 +158,8 @@ class Catalog:
         """How to bring a column into its field's unit; see `units.conversion`. None if there is no need."""
         declared = source.columns.get(heading.name)
         given = (declared and declared.unit) or heading.unit
+        if heading.unit:  # for a rebuild under another unit
+            self.memory(source).setdefault("stated_units", {}).setdefault(name, heading.unit)
         if not given or given == (wanted := self.units.setdefault(name, given)):
             return None
         try:

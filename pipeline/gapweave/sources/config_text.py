@@ -22,6 +22,7 @@ _COMMENTS = {
     "entity_name": "sources with the same entity fuse into its rows",
     "metric": "one reading a line: this column names the field",
     "value": "",
+    "unit": "each field is converted to the first unit that it comes in",
     "missing": "these look like markers for a gap",
     "ignore": "these are no readings",
 }

@@ -20,7 +20,7 @@ from gapweave.sources.assemble import Assembler
 from gapweave.sources.catalog import Catalog
 from gapweave.sources.formats import HEAD_BYTES, Job, Reader, blaming
 from gapweave.sources.pieces import PIECE_BYTES, Stream, cut, open_stream
-from gapweave.sources.positions import EDGE_BYTES, Position, crc_of, reconcile, stat_of
+from gapweave.sources.positions import EDGE_BYTES, REPLACED, Position, crc_of, reconcile, stat_of
 from gapweave.sources.records import Records
 from gapweave.sources.shape import Shaped
 from gapweave.sources.zones import in_repeated_hour
@@ -89,8 +89,9 @@ class FileSource:
 
             def jobs() -> Iterator[Job]:
                 for origin, stat in due.items():
+                    afresh = Position(earlier_names=current.get(origin + REPLACED, Position()).earlier_names)
                     with blaming(origin):
-                        for step in self._steps(origin, stat, current.get(origin, Position()), final):
+                        for step in self._steps(origin, stat, current.get(origin, afresh), final):
                             steps.append(step)
                             yield step.job
 
@@ -230,7 +231,12 @@ class FileSource:
                 after = replace(after, stat=step.after.stat, done=False)
             self.bytes_read += max(after.stored - positions.get(origin, before).stored, 0)
             positions[origin] = after
-            yield replace(records, positions={origin: after.to_json()}, withdraws=step.withdraws)
+            yield replace(
+                records,
+                positions={origin: after.to_json()},
+                withdraws=step.withdraws,
+                earlier_origins=tuple(after.earlier_names or ()),
+            )
 
     def _provisional(
         self, step: _Step, shaped: Shaped, before: Position, positions: dict[str, Position]
@@ -255,6 +261,8 @@ class FileSource:
         # A file that starts inside a repeated hour carries on from the one before. Any other starts afresh.
         if not (shaped.stamps.local[0] and in_repeated_hour(source.timezone, shaped.stamps.micros[:1])):
             self._catalog.memory(source).pop("repeated", None)
+        for seen in self._catalog.memory(source).get("repeated", {}).values():
+            seen["new_file"] = True
         if not reader or not reader.layout:
             return
         if reader.text.encoding == "cp1252" and not source.encoding:

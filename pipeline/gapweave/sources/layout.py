@@ -113,11 +113,14 @@ def find_layout(head: bytes, source: SourceConfig, fields: Collection[str], comp
     time_at = times[0] if times else 0
     # Records may come before a header that the logger repeats.
     preamble = [
-        raw
-        for raw, row in zip(raws[:first], rows, strict=False)
-        if not (len(row) >= width > time_at and _is_time(row[time_at]))
+        raw for raw, row in zip(raws[:first], rows, strict=False) if not _is_record(row, width, time_at)
     ]
     return Layout(separator, headings, decimal, header, preamble, time_at, words, places)
+
+
+def _is_record(row: Sequence[str], width: int, time_at: int) -> bool:
+    has_reading = any(_NUMBER.fullmatch(cell) for at, cell in enumerate(row) if at != time_at)
+    return len(row) > time_at and _is_time(row[time_at]) and (len(row) >= width or has_reading)
 
 
 def _is_data(row: Sequence[str]) -> bool:
@@ -169,7 +172,14 @@ def _header_row(
     best = max(ranks, key=lambda at: ranks[at], default=None)
     if source.names and best is not None and not (ranks[best][1] or ranks[best][2]):
         return best if not any(is_data[:best]) else None
-    return best
+    return best and next((at for at in range(best) if _is_earlier_header(rows, at, rows[best])), best)
+
+
+def _is_earlier_header(rows: list[list[str]], at: int, header: list[str]) -> bool:
+    """Whether the table began here, under other columns. Its records must not pass for titles."""
+    shared = {loose(name) for name in rows[at] if name} & {loose(name) for name in header}
+    records = sum(1 for _ in takewhile(lambda row: any(map(_is_time, row)), rows[at + 1 : at + 3]))
+    return any(map(TIME_NAME.search, shared)) and records >= (1 if len(shared) > 1 else 2)
 
 
 def _words(row: list[str]) -> list[int]:
@@ -256,12 +266,18 @@ def _headings(
 
 def key_columns(source: SourceConfig) -> list[str]:
     """The columns that say whose record it is, when, and of what."""
-    return [*source.time_columns, *source.entity_columns, *filter(None, (source.metric, source.value))]
+    return [
+        *source.time_columns,
+        *source.entity_columns,
+        *filter(None, (source.metric, source.value, source.unit)),
+    ]
 
 
 def _check_columns(source: SourceConfig, names: Sequence[str | None], separator: str) -> None:
     needed = {"time": source.time_columns if source.time else [], "entity": source.entity_columns}
-    for key, wanted in (needed | {"metric": [source.metric], "value": [source.value]}).items():
+    for key, wanted in (
+        needed | {"metric": [source.metric], "value": [source.value], "unit": [source.unit]}
+    ).items():
         if absent := [name for name in wanted if name and name not in names]:
             shown = ", ".join(repr(name[:40]) for name in names[:30] if name)
             raise InputError(

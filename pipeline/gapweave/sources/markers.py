@@ -17,6 +17,10 @@ USUAL_MARKERS = (
     *(-999.99, -999.9, -999.25, -999, -200, -127, -99.99, -99.9, -99),
     *(999, 999.9, 999.99, 6_999, 7_999, 9_999, 9_999.9, 9_999.99, 32_767, 65_535, 99_999, 999_999),
 )
+# Each as it is written, and as single precision keeps it.
+_SPELLINGS = {
+    spelling: marker for marker in USUAL_MARKERS for spelling in (marker, float(np.float32(marker)))
+}
 _FIRST = 100
 _WITNESSES = 3  # so that one or two wild values vouch for nothing
 _SMALLEST = min(map(abs, USUAL_MARKERS))
@@ -28,7 +32,7 @@ def find_markers(values: Floats, real: Collection[float], memory: dict[str, Any]
     if not len(values):
         return _NONE
     low, high = values.min(), values.max()
-    possible = [marker for marker in USUAL_MARKERS if low <= marker <= high and marker not in real]
+    possible = [each for each, marker in _SPELLINGS.items() if low <= each <= high and marker not in real]
     found, others = _NONE, values
     if possible and (suspect := _is_any(values, possible)).any():
         others = values[~suspect]

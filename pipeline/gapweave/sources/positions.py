@@ -1,6 +1,7 @@
 """How far each file has been read. A file is known by its content, so a new name does not make it new."""
 
 import os
+import re
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
@@ -12,7 +13,9 @@ from gapweave.sources.pieces import PIECE_BYTES, Piece, Stream, open_stream
 
 EDGE_BYTES = 1_024
 _CHECKED_WHOLE = 8 << 20  # beyond this, a file that has only grown is checked at its two ends
-_REPLACED = "/"  # ends the key of a file whose name another has taken; no path can
+REPLACED = "/"  # ends the key of a file whose name another has taken; no path can
+_ROTATED = re.compile(r"[._-]\d[\dT._-]*(gz)?")  # after a log's own name
+_NAMES_KEPT = 3
 
 
 def stat_of(found: os.stat_result) -> list[int]:
@@ -37,6 +40,7 @@ class Position:
     provisional: str | None = None  # the name of that tail's batch
     alias: str | None = None  # its name in the glob, if it was rotated out
     gone: bool = False
+    earlier_names: list[str] | None = None  # under which its readings were stored
 
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value}
@@ -99,7 +103,14 @@ def reconcile(
             positions[origin] = replace(position, gone=False) if position.gone else position
         else:
             lost[origin] = positions.pop(origin)
-    if not lost:
+    rotated = {
+        origin: position
+        for origin, position in known.items()
+        if not (position.gone or position.whole or position.alias)
+        and position.stat
+        and (origin in lost or files[origin][0] != position.stat[0])
+    }
+    if not lost and not rotated:
         return positions, files
 
     _adopt(
@@ -113,9 +124,15 @@ def reconcile(
                 positions[name] = replace(position, alias=position.alias or origin)
                 files[name] = siblings[name]
                 del lost[origin]
+    # A file that was empty when last seen, or that came and went between two reads, continues no position.
+    for origin, position in rotated.items():
+        for name, stat in _siblings(folder, origin, position):
+            unread = name not in files and name not in positions and stat[2] >= (position.stat or stat)[2]
+            if unread and _ROTATED.fullmatch(name.removeprefix(origin)):
+                positions[name], files[name] = Position(alias=origin), stat
     # Kept, in case a file turns up again under a name that the glob matches.
     for origin, position in sorted(lost.items(), key=lambda item: not item[1].gone):
-        key = origin + _REPLACED if origin in files else origin
+        key = origin + REPLACED if origin in files else origin
         positions[key] = position if position.gone else replace(position, gone=True)
     return positions, files
 
@@ -140,8 +157,10 @@ def _adopt(
         for origin in (
             origin for size in sizes for origin in by_head.get((size, zlib.crc32(head[:size])), [])
         ):
-            if origin in lost and continues(folder / name, stat, lost[origin]):
-                positions[name] = replace(lost.pop(origin), gone=False, alias=None)
+            # A file that is put back as it once was must be read, to undo what replaced it.
+            if origin in lost and origin != name + REPLACED and continues(folder / name, stat, lost[origin]):
+                names = [*(lost[origin].earlier_names or []), origin.removesuffix(REPLACED)][-_NAMES_KEPT:]
+                positions[name] = replace(lost.pop(origin), gone=False, alias=None, earlier_names=names)
                 adopted.append(name)
                 break
     return adopted

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -64,6 +65,7 @@ class FileSeen:
     constants: dict[str, str]  # text columns with one value throughout
     series: tuple[Ints, Floats]  # of its first numeric field
     header: frozenset[str]
+    label: str = ""  # the part of its path that tells its entity
 
 
 @dataclass
@@ -113,7 +115,7 @@ def _look_at(path: Path, given: SourceConfig) -> FileSeen:
             f"with --time-format. There are {names}."
         )
     # Shaped as a run would, but for the time, which is known and may be in doubt.
-    keys = {key: survey.settings.get(key) for key in ("entity", "metric", "value")}
+    keys = {key: survey.settings.get(key) for key in ("entity", "metric", "value", "unit")}
     ignore = [*survey.settings["ignore"], *(set(survey.columns) - set(survey.fields))]
     units = {name: ColumnConfig(unit=unit) for name, unit in survey.units.items()}
     shaped = shape(survey.sheet, SourceConfig(time="\0", ignore=ignore, columns=units, **keys))
@@ -159,8 +161,29 @@ def _by_entity(files: list[FileSeen]) -> list[list[FileSeen]]:
                 file.settings["entity"] = name
                 del file.fields[name]
             return [files]
-    in_order = sorted(files, key=lambda file: file.time.micros[0])
-    return [[file] for file in files] if any(_differ(*pair) for pair in pairwise(in_order)) else [files]
+    if not _clash(files):
+        return [files]
+    for label in (_folder_of, _undated_stem):
+        groups: dict[str, list[FileSeen]] = {}
+        for file in files:
+            groups.setdefault(label(file.path), []).append(file)
+        if all(groups) and not any(map(_clash, groups.values())):
+            for file in files:
+                file.label = label(file.path)
+            return list(groups.values())
+    return [[file] for file in files]
+
+
+def _folder_of(path: Path) -> str:
+    return path.resolve().parent.name
+
+
+def _undated_stem(path: Path) -> str:
+    return re.sub(r"[\W_]*\d{4}[-_]?\d\d([-_]?\d\d)?[\W_]*", "", _stem(path))
+
+
+def _clash(files: list[FileSeen]) -> bool:
+    return any(_differ(*pair) for pair in pairwise(sorted(files, key=lambda file: file.time.micros[0])))
 
 
 def _differ(earlier: FileSeen, later: FileSeen) -> bool:
@@ -179,9 +202,9 @@ def _source(files: list[FileSeen], folder: Path, given: SourceConfig) -> SourceP
         for name, seen in file.fields.items():
             fields.setdefault(name, seen).add(seen)
     stem = re.sub(r"[\W_\d]+$", "", _shared_start([_stem(file.path) for file in files]))
-    name = _stem(first.path) if len(files) == 1 else stem or first.path.resolve().parent.name
+    name = _stem(first.path) if len(files) == 1 else stem or _folder_of(first.path)
     settings = {
-        "name": name or "data",
+        "name": first.label or name or "data",
         "path": _pattern([file.path for file in files], folder),
         **first.settings,
     }
@@ -193,7 +216,12 @@ def _source(files: list[FileSeen], folder: Path, given: SourceConfig) -> SourceP
         settings["time_format"], time.doubt = formats.pop(), None
 
     readings = set().union(*(seen.readings for seen in fields.values()))
-    everywhere = set().union(*(seen.markers for seen in fields.values())) - readings
+    # One column's 999 may be another's pressure, so a number is the source's only if most columns show it.
+    shown = Counter(marker for seen in fields.values() for marker in seen.markers)
+    numeric = sum(seen.kind != "text" for seen in fields.values())
+    everywhere = {
+        marker for marker, count in shown.items() if isinstance(marker, str) or 2 * count > numeric
+    } - readings
     settings["missing"] = sorted(everywhere, key=str)
     own = {name: sorted(seen.markers - seen.readings - everywhere, key=str) for name, seen in fields.items()}
     declared = {name: {"unit": seen.unit_in_cells, "missing": own[name]} for name, seen in fields.items()}

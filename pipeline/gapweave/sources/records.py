@@ -33,6 +33,7 @@ class Records:
     # Set on a batch that holds only a last line with no line end, so that it can be withdrawn.
     provisional: str | None = None
     withdraws: str | None = None  # the `provisional` name of an earlier batch that no longer holds
+    earlier_origins: tuple[str, ...] = ()  # names that the file has had
     notices: tuple[str, ...] = ()  # what the user should be told, once
 
     def __len__(self) -> int:

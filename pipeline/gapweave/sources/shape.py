@@ -77,7 +77,9 @@ def shape(sheet: Sheet, source: SourceConfig) -> Shaped:
         codes, others = _labels(joined(bases), size)
         entity, entities = codes + 1, entities + others
     if source.metric and source.value and (values := keyed[source.value]):
-        columns += _by_metric(values, *_labels(key[source.metric], size), source.metric, faults)
+        units = _labels(key[source.unit] if source.unit else None, size)
+        for column in _by_metric(values, *_labels(key[source.metric], size), source.metric, faults):
+            columns += _by_unit(column, *units)
 
     fields = []
     for column in columns:
@@ -149,3 +151,12 @@ def _by_metric(
             faults |= dict.fromkeys(column.rows[lost].tolist(), reason)
         for name, part in zip(metrics, column.split(own, min(len(metrics), MAX_COLUMNS)), strict=False):
             yield replace(part, heading=Heading(name))
+
+
+def _by_unit(column: Column, unit: Places, units: list[str]) -> Iterator[Column]:
+    if not units:
+        yield column
+        return
+    own = unit[column.rows]
+    for code in np.unique(own).tolist():
+        yield replace(column[own == code], heading=Heading(column.name, units[code] if code >= 0 else None))

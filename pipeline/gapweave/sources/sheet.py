@@ -104,7 +104,10 @@ def _printed(cell: pa.Scalar) -> Any:
 
 def loose(name: str) -> str:
     """What is left of a name without its case, its spacing and a header's comment sign."""
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold()).removeprefix("#") or name
+    folded = re.sub(
+        r"(?<=\d)[\s_]+(?=\d)", "/", unicodedata.normalize("NFKC", name).casefold()
+    )  # T_1_1, T_11
+    return re.sub(r"[\s_]+", "", folded).removeprefix("#") or name
 
 
 def respelled(names: Sequence[str], wanted: Iterable[str]) -> list[str]:

@@ -134,11 +134,16 @@ class Survey:
             return {}
         # Of "sensor" and "metric", the first is more likely the entity.
         metrics.sort(key=lambda name: (bool(_ENTITY.fullmatch(loose(name))), not self.codes(name).max() > 1))
-        return {"metric": metrics[0], "value": values[0]}
+        units = [name for name in self.fields if loose(name) in ("unit", "units", "uom")]
+        return {"metric": metrics[0], "value": values[0]} | ({"unit": units[0]} if units else {})
 
     def _filled(self) -> list[str]:
         sound = len(self.sheet) - len(self.sheet.faults)
-        return [name for name, column in self.fields.items() if len(column.rows) >= 0.8 * sound]
+        # Among names, NA is one more.
+        given = {
+            name: (self.columns if kind == "text" else self.fields)[name] for name, kind in self.kinds.items()
+        }
+        return [name for name, column in given.items() if len(column.rows) >= 0.8 * sound]
 
     def _entity(self) -> list[str]:
         """The column that is named like an entity, and those that tell simultaneous records apart."""
@@ -190,11 +195,7 @@ class Survey:
         """Whether a column only numbers the rows, or gives their time again."""
         if name in self.settings.values() or name in self.entity_columns:
             return False
-        if (self.time and name in self.time.repeats) or (
-            "metric" in self.settings and loose(name) in ("unit", "units")
-        ):
-            return True
-        return _counts_rows(self.fields[name])
+        return bool(self.time and name in self.time.repeats) or _counts_rows(self.fields[name])
 
 
 def _counts_rows(column: Column) -> bool:

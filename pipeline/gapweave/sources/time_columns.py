@@ -1,7 +1,7 @@
 """Finding the columns that hold a file's time, and the settings that read them."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,8 +13,8 @@ from gapweave.errors import InputError
 from gapweave.panel import Ints, Mask
 from gapweave.sources.layout import TIME_NAME
 from gapweave.sources.sheet import Column, loose
-from gapweave.sources.time_patterns import NEVER
-from gapweave.sources.times import read_stamps, spliced
+from gapweave.sources.time_patterns import NEVER, format_like
+from gapweave.sources.times import UnclearTimeError, read_stamps, spliced
 from gapweave.sources.timing import order_proofs, proven_order
 
 _PARTS = (
@@ -80,6 +80,8 @@ def find_time(
     if not ranks:
         return None
     _, best, time_format = max(ranks, key=lambda rank: (*rank[0][:3], len(rank[1].columns), rank[0][3]))
+    if not source.time:
+        _refuse_a_list_of_times(best.columns[0], columns)
     found = _read(best.columns, columns, size, source.time_format or time_format, from_table)
     for (_, named, *_), other, _ in ranks:
         both = (best.micros != NEVER) & (other.micros != NEVER)
@@ -88,6 +90,15 @@ def find_time(
     if found.local and (zone := _ZONE.search(" ".join(found.columns))):
         found.settings["timezone"] = zone[1]
     return found
+
+
+def _refuse_a_list_of_times(chosen: str, names: Iterable[str]) -> None:
+    listed = re.fullmatch(r"(.+)\.\d+\.([^.]+)", chosen)
+    if listed and {f"{listed[1]}.{index}.{listed[2]}" for index in (0, 1)} <= set(names):
+        raise InputError(
+            f"each record holds a list, {listed[1]!r}, of readings with their own times. "
+            "Save each of them as a record of its own."
+        )
 
 
 def _candidates(
@@ -117,14 +128,17 @@ def _candidates(
         elif day := next((name for name in columns if _DAY_OF_YEAR.fullmatch(loose(name))), None):
             yield [year, day, *clock], f"{start} %j{ending}"
     yield from _nameless_parts(columns)
+    halves = [name for name, column in columns.items() if _share(column, r"(?i)^[ap]\.?m\.?$") > 0.8][:1]
     hours = clock or [name for name in columns if _HOUR.fullmatch(loose(name))][:1]
     for name, column in columns.items():
         elapsed = _ELAPSED.fullmatch(loose(name))
         yield [name], (elapsed[1] or "s") if elapsed and _share(column, _NUMBER) > 0.8 else None
+        if halves and _share(column, r" \d\d?:\d\d(:\d\d)?$") > 0.8:
+            yield [name, *halves], None
         if _share(column, r"^\w{1,4}[-/. ]\w{1,9}[-/., ]+\d{1,4}( 00:00:00)?$|^(19|20)\d{6}$") > 0.8:
             later = [other for other in clocks if list(columns).index(other) > list(columns).index(name)]
             if ending_columns := (later or clocks)[:1] or [other for other in hours if other != name]:
-                yield [name, *ending_columns], None
+                yield [name, *ending_columns, *halves], None
 
 
 def _nameless_parts(columns: Mapping[str, Column]) -> Iterator[tuple[list[str], None]]:
@@ -148,17 +162,19 @@ def _share(column: Column, pattern: str, rows: Mask | None = None) -> float:
 def _read(
     names: list[str], columns: Mapping[str, Column], size: int, time_format: str | None, from_table: bool
 ) -> FoundTime:
-    parts, doubt = [columns[name] for name in names], None
+    parts, doubt, formats = [columns[name] for name in names], None, {}
     try:
         stamps = read_stamps(parts, size, time_format, from_table)
-    except InputError as error:
-        stamps, doubt = read_stamps(parts, size, "excel", from_table), str(error)
+    except UnclearTimeError as error:
+        doubt, formats = str(error), error.formats
+        tried = (read_stamps(parts, size, choice, from_table) for choice in formats.values())
+        stamps = max(tried, key=lambda reading: np.count_nonzero(reading.micros != NEVER))
     settings = {"time": names if len(names) > 1 else names[0]} | (
         {"time_format": time_format} if time_format else {}
     )
     found = FoundTime(names, settings, stamps.micros, bool(stamps.local.any()), doubt=doubt)
     if doubt:
-        found.formats = {"serial": "excel", "seconds": "s"}
+        found.formats = formats
     elif stamps.doubtful is not None and stamps.month_first is not None:
         rows = stamps.doubtful
         readings = {"day": stamps.micros[rows], "month": stamps.month_first}
@@ -172,7 +188,7 @@ def _read(
         example = " ".join(part[part.rows == telling].text()[0].as_py() for part in parts)
         for order, reading in readings.items():
             # Only a format that reads every date as we did is worth fixing.
-            if (spelled := _format_like(example, order)) and np.array_equal(
+            if (spelled := format_like(example, order)) and np.array_equal(
                 read_stamps(parts, size, spelled, True).micros[rows], reading
             ):
                 found.formats[order] = spelled
@@ -181,13 +197,3 @@ def _read(
         if not proven_order(found.proofs) and not np.array_equal(readings["day"], readings["month"]):
             found.doubt = f"in {example!r} the day and the month cannot be told apart."
     return found
-
-
-def _format_like(example: str, order: str) -> str | None:
-    numbers = re.findall(r"\d+", example)
-    if len(numbers) < 3 or len(numbers) > 7:
-        return None
-    half = re.search(r"(?i)[ap](\.?m\.?)?$", example)
-    year, hour = "%Y" if len(numbers[2]) == 4 else "%y", "%I" if half else "%H"
-    directives = iter([*(("%d", "%m") if order == "day" else ("%m", "%d")), year, hour, "%M", "%S", "%f"])
-    return re.sub(r"\d+", lambda _: next(directives), example.replace(half[0], "%p") if half else example)

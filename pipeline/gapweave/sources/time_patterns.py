@@ -152,3 +152,14 @@ def _meaning(directive: str, word: str) -> int:
     if not (offset := re.search(r"([+-])(\d\d?):?(\d\d)?$", word)):
         return 0
     return (int(offset[2]) * 60 + int(offset[3] or 0)) * (-1 if offset[1] == "-" else 1)
+
+
+def format_like(example: str, first: str) -> str | None:
+    """The format of a time written in numbers, if its "day", "month" or two-digit "year" comes first."""
+    numbers = re.findall(r"\d+", example)
+    if len(numbers) < 3 or len(numbers) > 7:
+        return None
+    half = re.search(r"(?i)[ap](\.?m\.?)?$", example)
+    year, hour = "Y" if len(numbers[2]) == 4 else "y", "I" if half else "H"
+    letters = iter({"day": f"dm{year}", "month": f"md{year}", "year": "ymd"}[first] + f"{hour}MSf")
+    return re.sub(r"\d+", lambda _: f"%{next(letters)}", example.replace(half[0], "%p") if half else example)

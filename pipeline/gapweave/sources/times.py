@@ -20,7 +20,17 @@ from gapweave.sources.time_patterns import NEVER
 EARLIEST, LATEST = (int(np.datetime64(year, "us").astype(np.int64)) for year in ("1700", "2200"))
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _PACKED = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_SHORT_DATES = {"year": "%y%m%d", "day": "%d%m%y"}
 _EXCEL_EPOCH, _DAY = 25_569, 86_400_000_000
+
+
+class UnclearTimeError(InputError):
+    """Times that can be read in several ways, each with its `time_format`."""
+
+    def __init__(self, doubt: str, formats: dict[str, str]) -> None:
+        choices = " or ".join(f'`time_format = "{each}"`' for each in formats.values())
+        super().__init__(f"{doubt} Set {choices} in the source.")
+        self.formats = formats
 
 
 @dataclass
@@ -119,8 +129,20 @@ def _from_text(cells: Cells, time_format: str | None, from_table: bool) -> Stamp
     if len(unread):
         unread = _match(stamps, cells, unread, time_patterns.PLAIN)
     if len(unread):
+        if from_table:
+            _refuse_a_year_that_may_come_first(cells[unread].text())
         _match(stamps, cells, unread, time_patterns.DAY_OR_MONTH_FIRST, either_order=True)
     return stamps
+
+
+def _refuse_a_year_that_may_come_first(text: pa.Array) -> None:
+    """In 24/05/14, 24/05/15, ... it is hardly the year that moves while the day stays."""
+    dates = pc.extract_regex(text.unique(), r"^(?P<first>\d\d)[-/.]\d\d[-/.](?P<third>\d\d)\b").drop_null()
+    if len(dates.field("first").unique()) < len(dates.field("third").unique()):
+        example = text[len(text) // 2].as_py()
+        formats = {order: time_patterns.format_like(example, order) for order in ("year", "day", "month")}
+        if known := {order: spelled for order, spelled in formats.items() if spelled}:
+            raise UnclearTimeError(f"in {example!r} the year could come first or last.", known)
 
 
 def _read_epochs(
@@ -138,9 +160,9 @@ def _read_epochs(
         return
     low, high = int(counts.min()), int(counts.max())
     if from_table and low >= 20_000 and high < 80_000:
-        raise InputError(
-            f"the time {low} could be a spreadsheet's serial date or a count of seconds. "
-            'Set `time_format = "excel"` or `time_format = "s"` in the source.'
+        raise UnclearTimeError(
+            f"the time {low} could be a spreadsheet's serial date or a count of seconds.",
+            {"serial": "excel", "seconds": "s"},
         )
     middle = str(counts[len(counts) // 2])
     # Ten digits from 19 or 20 are also seconds in the 2030s, so one or two such values prove nothing.
@@ -149,6 +171,18 @@ def _read_epochs(
         if np.mean(dates != NEVER) >= 0.9:
             stamps.micros[rows], stamps.local[rows] = dates, True
             return
+    # As epochs, these would lie before 2002 or after 2036.
+    if (
+        from_table
+        and low != high
+        and len(rows) > 2
+        and (len(middle) == 12 or (len(middle) == 10 and middle > "21"))
+    ):
+        formats = {order: (date + "%H%M%S")[: len(middle)] for order, date in _SHORT_DATES.items()}
+        patterns = map(time_patterns.pattern_of, formats.values())
+        if any((time_patterns.match(cells[rows].text(), each).micros != NEVER).all() for each in patterns):
+            epoch = {"epoch": "ms" if len(middle) == 12 else "s"}
+            raise UnclearTimeError(f"the time {middle} could be a date or an epoch.", formats | epoch)
     # Each unit takes over where the one before passes the year 5000.
     sizes = np.searchsorted([10**11, 10**14, 10**17], np.abs(counts), side="right")
     one_unit = low >= 0 and sizes.min() == sizes.max()

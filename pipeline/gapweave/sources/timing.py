@@ -1,12 +1,13 @@
 """Settling times with the help of other records: the order of day and month, and repeated hours."""
 
+import zlib
 from typing import Any
 
 import numpy as np
 
 from gapweave.config.sources import SourceConfig, parse_zone
 from gapweave.errors import InputError
-from gapweave.panel import Ints
+from gapweave.panel import Ints, Mask
 from gapweave.sources import zones
 from gapweave.sources.shape import Shaped
 from gapweave.sources.time_patterns import NEVER
@@ -60,13 +61,11 @@ def to_utc(
     micros[rows] = local - before
     if len(repeated := (before > after).nonzero()[0]):
         own = rows[repeated]
-        second = zones.second_passes(
-            local[repeated].tolist(),
-            [shaped.entities[code] for code in shaped.entity[own].tolist()],
-            _fields_of(shaped, own),
-            in_file and _is_newest_first(local[before == after], shaped.entity[rows[before == after]]),
-            memory.setdefault("repeated", {}),
+        newest_first = in_file and _is_newest_first(
+            local[before == after], shaped.entity[rows[before == after]]
         )
+        times = local[repeated] * (-1 if newest_first else 1)
+        second = _second_passes(shaped, own, times, memory.setdefault("repeated", {})) != newest_first
         micros[own[second]] = (local - after)[repeated[second]]
     skipped = (before < after).nonzero()[0]
     if not len(skipped):
@@ -80,12 +79,23 @@ def to_utc(
     return dict.fromkeys(rows[skipped].tolist(), reason)
 
 
-def _fields_of(shaped: Shaped, rows: Ints) -> list[list[str]]:
-    fields: list[list[str]] = [[] for _ in rows]
+def _second_passes(shaped: Shaped, rows: Ints, times: Ints, memory: dict[str, Any]) -> Mask:
+    cells: list[dict[str, str]] = [{} for _ in rows]
     for column in shaped.sheet.columns:
-        for at in np.isin(rows, column.rows).nonzero()[0].tolist():
-            fields[at].append(column.name)
-    return fields
+        own = column[np.isin(column.rows, rows)]
+        for at, text in zip(np.searchsorted(rows, own.rows).tolist(), own.text().to_pylist(), strict=True):
+            cells[at][column.name] = text
+    records = [
+        zones.Repeated(time, sorted(own), zlib.crc32(repr(sorted(own.items())).encode()))
+        for time, own in zip(times.tolist(), cells, strict=True)
+    ]
+    second, by_entity = np.zeros(len(rows), bool), dict[int, list[int]]()
+    for at, code in enumerate(shaped.entity[rows].tolist()):
+        by_entity.setdefault(code, []).append(at)
+    for code, places in by_entity.items():
+        seen = memory.setdefault(shaped.entities[code], {})
+        second[places] = zones.second_passes([records[at] for at in places], seen)
+    return second
 
 
 def _is_newest_first(times: Ints, entity: np.ndarray) -> bool:

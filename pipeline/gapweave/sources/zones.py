@@ -1,7 +1,8 @@
 """From a source's own clock to UTC, through the hours that daylight saving repeats and skips."""
 
 from datetime import datetime, timedelta, tzinfo
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from gapweave.sources.time_patterns import NEVER
 _MINUTE, _DAY = 60_000_000, 86_400_000_000
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 _OUT_OF_ORDER = 10 * _MINUTE  # a step back shorter than this is a straggler, not the clock
+_MARKED_EVERY = 5 * _MINUTE  # of a first pass, a record is remembered to know it again
 
 
 def offsets(zone: tzinfo, local: Ints) -> tuple[Ints, Ints]:
@@ -37,33 +39,76 @@ def offsets(zone: tzinfo, local: Ints) -> tuple[Ints, Ints]:
     return before, after
 
 
-def second_passes(
-    local: list[int],
-    entities: list[str],
-    fields: list[list[str]],
-    newest_first: bool,
-    memory: dict[str, Any],
-) -> list[bool]:
-    """Whether each record of a repeated hour belongs to its second pass, going by their order.
+class Repeated(NamedTuple):
+    """A record of a repeated hour."""
 
-    An entity passes over when its clock steps back, or when it gives a field again for the same time.
-    `memory` carries what each entity has sent so far from batch to batch.
+    time: int  # negated if the file is newest first
+    fields: list[str]
+    mark: int  # a hash of its values
+
+
+def second_passes(records: list[Repeated], seen: dict[str, Any]) -> list[bool]:
+    """Whether each of one entity's records belongs to the second pass of its hour, going by their order.
+
+    The clock has gone back when it steps back, or when it gives a field again for the same time. That is not
+    so if what follows is the first pass once more. `seen` carries what was sent so far from batch to batch.
     """
-    result = []
-    for time, entity, own in zip(local, entities, fields, strict=True):
-        time = -time if newest_first else time
-        seen = memory.get(entity)
-        if seen is None or abs(time - seen["latest"]) > _DAY:
-            seen = memory[entity] = {"latest": time, "first": time, "over": False, "fields": []}
-        seen["over"] |= time <= seen["latest"] - _OUT_OF_ORDER
-        over = seen["over"]
-        if not over and time >= seen["latest"]:
-            earlier = seen["fields"] if time == seen["latest"] else []
-            # After other times in this hour, the same time again is a duplicate or a second sensor.
-            over = seen["first"] == time and any(name in earlier for name in own)
-            seen["latest"], seen["fields"] = time, sorted({*earlier, *own})
-        result.append(over != newest_first)
+    result: list[bool] = []
+    earlier = dict(seen.get("marks", {}))
+    while len(result) < len(records):
+        first = records[len(result)]
+        if not seen or abs(first.time - seen["latest"]) > _DAY:
+            seen.update(latest=first.time, first=first.time, fields=[], marks={})
+            seen.update(over=False, was_over=False, passes_differ=False)
+            earlier = {}
+        turned = _turns(first, seen)
+        run = [first]
+        _follow(first, seen, turned)
+        for record in islice(records, len(result) + 1, None):
+            if abs(record.time - seen["latest"]) > _DAY or _turns(record, seen):
+                break
+            run.append(record)
+            _follow(record, seen, False)
+        marked = [(earlier[key], record.mark) for record in run if (key := _key(record)) in earlier]
+        may_overlap = seen.pop("new_file", False) or not seen["over"]
+        if marked and (turned or (seen["was_over"] and may_overlap)):
+            same = all(old == new for old, new in marked)
+            # A steady sensor gives both passes the same values, so those prove nothing.
+            seen["over"] = not (same and (seen["passes_differ"] or len({old for old, _ in marked}) > 1))
+        else:
+            seen["over"] |= turned
+        seen["was_over"] |= seen["over"]
+        _remember(run, seen)
+        result += [seen["over"]] * len(run)
     return result
+
+
+def _remember(run: list[Repeated], seen: dict[str, Any]) -> None:
+    marks = seen["marks"]
+    for record in run:
+        if seen["was_over"]:
+            seen["passes_differ"] |= marks.get(_key(record), record.mark) != record.mark
+        elif all(abs(record.time - int(key.partition(" ")[0])) >= _MARKED_EVERY for key in marks):
+            marks[_key(record)] = record.mark
+
+
+def _key(record: Repeated) -> str:
+    return f"{record.time} {record.fields[:1]}"
+
+
+def _turns(record: Repeated, seen: dict[str, Any]) -> bool:
+    # After other times in this hour, the same time again is a duplicate or a second sensor.
+    again = record.time == seen["latest"] == seen["first"] and not set(record.fields).isdisjoint(
+        seen["fields"]
+    )
+    return bool(again or record.time <= seen["latest"] - _OUT_OF_ORDER)
+
+
+def _follow(record: Repeated, seen: dict[str, Any], turned: bool) -> None:
+    if turned or record.time > seen["latest"]:
+        seen["latest"], seen["fields"] = record.time, record.fields
+    elif record.time == seen["latest"]:
+        seen["fields"] = sorted({*seen["fields"], *record.fields})
 
 
 def in_repeated_hour(zone: str, local: Ints) -> bool:

@@ -279,3 +279,24 @@ def test_other_readings_of_the_same_second_are_no_corrections(pipeline, tmp_path
         write(tmp_path / "feed.jsonl", records, mode)
         pipe.run()
     assert observed(table_of(pipe)) == {("a", T0): {"v": 15, "other": 1}}
+
+
+def test_corrections_after_a_revert_a_rename_and_a_blank(pipeline, tmp_path):
+    pipe = pipeline(sources=[{"name": "s", "path": "*.csv", "time": "time"}])
+    file = tmp_path / "a.csv"
+    for step in (1, 2, 1, "rename", 6, ""):
+        if step == "rename":
+            file = file.rename(tmp_path / "b.csv")
+        else:
+            file.write_text(f"time,v\n{T0},5\n{T0 + 60},{step}\n{T0 + 120},5\n")
+        pipe.run()
+        if step != "rename":
+            assert observed(table_of(pipe)).get(("s", T0 + 60), {}) == ({"v": step} if step else {})
+
+
+def test_a_rolling_file_whose_every_value_is_revised(pipeline, tmp_path):
+    pipe = from_files(pipeline)
+    for turn in (0, 1):
+        write(tmp_path / "feed.jsonl", [record(60 * n, v=10 * turn) for n in range(turn, turn + 3)])
+        pipe.run()
+    assert table_of(pipe)["v"].to_pylist() == [0, 10, 10, 10]

@@ -192,3 +192,11 @@ def test_trimming_the_log_keeps_the_state_of_a_writer_that_has_stopped(tmp_path,
         table.commit(schema, [], None)
     Table(folder).tidy(24)
     assert Table(folder).state == {"number": 1}
+
+
+def test_rebuild_converts_units_that_the_file_states(pipeline, tmp_path):
+    (tmp_path / "a.csv").write_text("time,temp\nUTC,degC\n2024-05-01 00:00,100\n")
+    sources = [{"path": "a.csv", "time": "time"}]
+    pipeline(store="s", sources=sources).run()
+    pipeline(store="s", sources=sources, fields={"temp": {"unit": "degF"}}).rebuild()
+    assert gw.read(tmp_path / "s")["temp"].to_pylist() == pytest.approx([212])

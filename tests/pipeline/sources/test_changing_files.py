@@ -1,4 +1,5 @@
 import gzip
+import os
 import pickle
 
 import pyarrow as pa
@@ -192,3 +193,26 @@ def test_a_glob_leaves_out_the_store_and_exports(feed, log, tmp_path):
 def test_a_glob_that_has_never_matched_is_an_error(feed):
     with pytest.raises(ConfigError, match=r"nowhere/\*\.csv"):
         feed(path="nowhere/*.csv", time="time").read()
+
+
+@pytest.mark.parametrize("start", ["", "time,v\n"])
+def test_a_log_that_was_empty_when_last_seen_is_followed_through_its_rotation(feed, log, start):
+    log.write_text(start)
+    source = feed(path="a.csv", time="time")
+    assert source.read().rows == []
+    append(log, table(1).removeprefix(start))
+    log.rename(log.with_name("a.csv.1"))
+    log.write_text(table(2))
+    assert sorted(source.read().values("v")) == [1, 2]
+    assert source.read().batches == []
+
+
+def test_two_rotations_between_reads_lose_nothing_and_take_no_other_file(feed, log):
+    (old := log.with_name("a.csv.9")).write_text(table(9))
+    os.utime(old, (0, 0))
+    source = feed(path="a.csv", time="time")
+    source.read()
+    log.rename(log.with_name("a.csv.2"))
+    for name, value in (("a.csv.1", 3), ("a.csv.bak", 8), ("a.csv", 4)):
+        log.with_name(name).write_text(table(value))
+    assert sorted(source.read().values("v")) == [3, 4]

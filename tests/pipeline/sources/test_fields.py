@@ -204,3 +204,14 @@ def test_messages_of_every_kind(feed):
         ("d", now, {"t": 4}),
     ]
     assert [(line, text) for line, _, text, _ in taken.rejects] == [(5, ""), (6, "{"), (7, "\\xff")]
+
+
+def test_a_marker_in_single_precision(feed):
+    frame = pa.table({"time": [1, 2, 3], "v": pa.array([1.5, -999.9, 2.5], pa.float32())})
+    assert feed(time="time").push(frame).values("v") == [1.5, None, 2.5]
+
+
+def test_a_long_layout_with_a_column_of_units(read):
+    text = "time,m,x,u\n1,temp,20,degC\n1,rh,50,%\n2,temp,212,F\n3,temp,21,\n"
+    taken = read(text, metric="m", value="x", unit="u")
+    assert taken.cells == [{"temp": 20}, {"rh": 50}, {"temp": 100}, {"temp": 21}]

@@ -55,12 +55,12 @@ def hourly(header, row, hours=range(6)):
         (hourly("time,id,T", "2024-05-01 0{hour}:00,1,1\n2024-05-01 0{hour}:00,2,2"), {"entity": "id"}),
         (
             hourly("time,sensor,value,unit", "2024-05-01 0{hour}:00,t,1,C\n2024-05-01 0{hour}:00,p,2,Pa"),
-            {"metric": "sensor", "ignore": ["unit"]},
+            {"metric": "sensor", "unit": "unit"},
         ),
         (
             hourly("time,a,b", "2024-05-01 0{hour}:00,-9999,---")
             + "2024-05-01 06:00,1,2\n2024-05-01 07:00,1,2\n",
-            {"missing": ["---", -9999]},
+            {"missing": ["---"], "columns": {"a": {"missing": [-9999]}}},
         ),
         (
             hourly("time,t,p", "2024-05-01 0{hour}:00,999,999") + "2024-05-01 06:00,1,1001\n",
@@ -131,3 +131,42 @@ def test_a_plain_table_needs_no_time_and_loses_no_line_silently(tmp_path):
     (tmp_path / "a.csv").write_text("a,b\n1,2\n1,2\n3,4,5\n")
     with pytest.raises(InputError, match="line 4"):
         read_table(tmp_path / "a.csv")
+
+
+def test_a_column_of_am_and_pm_belongs_to_the_time(init):
+    rows = [f"05/14/2024,{hour:02}:00:00,{half},1.5\n" for half in ("AM", "PM") for hour in range(1, 12)]
+    (source,) = init({"a.csv": "Date,Time,AM/PM,T\n" + "".join(rows)})["sources"]
+    assert (source["time"], source["time_format"]) == (["Date", "Time", "AM/PM"], "%m/%d/%Y %I:%M:%S %p")
+
+
+def test_one_columns_marker_is_not_the_whole_sources(init):
+    rows = [f"2024-05-01 00:{minute:02},{999 if minute == 3 else 20},1005\n" for minute in range(40)]
+    (source,) = init({"a.csv": "time,temp,press\n" + "".join(rows)})["sources"]
+    assert "missing" not in source
+    assert source["columns"] == {"temp": {"missing": [999]}}
+
+
+@pytest.mark.parametrize("name", ["{place}/2024-05-0{day}.csv", "{place}_2024-05-0{day}.csv"])
+def test_daily_files_of_several_places(init, tmp_path, name):
+    files = {}
+    for level, place in enumerate(["roof", "cellar"]):
+        (tmp_path / place).mkdir()
+        for day in (1, 2):
+            files[name.format(place=place, day=day)] = hourly(
+                "time,T", f"2024-05-0{day} 0{{hour}}:00,{level}"
+            )
+    sources = init(files)["sources"]
+    assert [source["entity_name"] for source in sources] == ["roof", "cellar"]
+    assert all("*" in source["path"] for source in sources)
+
+
+def test_a_station_called_na(init):
+    rows = [f"2024-05-01 0{hour}:00,{name},1.5\n" for hour in range(9) for name in ("EU", "NA", "AP")]
+    assert init({"a.csv": "time,station,T\n" + "".join(rows)})["sources"][0]["entity"] == "station"
+
+
+def test_a_list_of_timed_readings_is_not_taken_for_one_record(tmp_path):
+    readings = '[{"ts": "2024-05-01 00:00", "T": 1}, {"ts": "2024-05-01 01:00", "T": 2}]'
+    (tmp_path / "a.jsonl").write_text(f'{{"id": "a", "readings": {readings}}}\n' * 2)
+    with pytest.raises(InputError, match="a list, 'readings'"):
+        read_table(tmp_path / "a.jsonl")

@@ -185,3 +185,21 @@ def test_the_splitter_reads_what_the_standard_library_writes(table):
     rows = Rows.split(text.getvalue().encode(), ",")
     padded = [rows.row(at) + [""] * (rows.count[at] - rows.filled[at]) for at in range(len(rows))]
     assert padded == table
+
+
+@pytest.mark.parametrize("before", [1, 200])
+def test_records_above_a_wider_header_are_not_taken_for_titles(read, before):
+    text = "time,temp,rh\n" + "2024-05-01 00:00,20,50\n" * before
+    with pytest.raises(InputError, match="a second header"):
+        read(text + "time,temp,press,rh\n" + "2024-05-02 00:00,20,1000,50\n" * 800)
+
+
+def test_short_records_above_the_first_header_are_kept(read):
+    taken = read("2024-05-01 00:00,19\ntime,temp,rh\n" + "2024-05-02 00:00,20,50\n" * 5)
+    assert taken.values("temp") == [19, *[20] * 5]
+
+
+def test_names_that_differ_in_where_their_digits_part_are_two_fields(feed, tmp_path):
+    (tmp_path / "a.csv").write_text("time,T_1_1\n1,6\n")
+    (tmp_path / "b.csv").write_text("time,T_11\n1,100\n")
+    assert feed(path="*.csv", time="time").read().cells == [{"T_1_1": 6}, {"T_11": 100}]

@@ -143,3 +143,31 @@ def test_the_skipped_hour_is_rejected_with_a_fixed_offset_to_try(read):
 def test_bad_settings_are_refused(feed, settings):
     with pytest.raises(ConfigError, match=r"time|encoding"):
         feed(**settings)
+
+
+@pytest.mark.parametrize("minutes", [1, 10, 30, 60])
+@pytest.mark.parametrize("singly", [False, True])
+def test_the_repeated_hour_sent_again_gets_the_same_times(feed, minutes, singly):
+    right, lines = autumn(minutes)
+    records = [{"time": line[:16], "site": line[17], "v": number} for number, line in enumerate(lines)]
+    source = feed(time="time", entity="site", timezone="Europe/Berlin", real=[999])
+    for _ in range(2):
+        assert source.push(*([[record] for record in records] if singly else [records])).times == right
+
+
+def test_a_rolling_file_through_the_repeated_hour(feed, tmp_path):
+    right, lines = autumn(10)
+    lines = [line.replace(",1\n", f",{number}\n") for number, line in enumerate(lines)]
+    source = feed(path="a.csv", time="time", entity="site", timezone="Europe/Berlin")
+    for start in range(0, len(lines) - 12, 6):
+        (tmp_path / "a.csv").write_text("time,site,v\n" + "".join(lines[start : start + 12]))
+        assert source.read().times == right[start : start + 12]
+
+
+@pytest.mark.parametrize("time_format", ["%y/%m/%d %H:%M", "%y%m%d%H%M%S", "%y%m%d%H%M"])
+def test_a_year_that_may_come_first_is_not_guessed(read, time_format):
+    moments = [datetime(2024, 5, 14) + timedelta(hours=hour) for hour in range(60)]
+    text = "time,v\n" + "".join(f"{moment:{time_format}},1\n" for moment in moments)
+    with pytest.raises(InputError, match=f'time_format = "{time_format}"'):
+        read(text)
+    assert read(text, time_format=time_format).times == [moment.isoformat() for moment in moments]
