@@ -113,7 +113,10 @@ class Ingestion:
         if state.accepted.get(name):
             return batches
         if former := frozenset(state.accepted) - {source.name for source in self._config.sources}:
-            batches = unless_renamed(batches, self.intake.readings.view(), former)
+            moved = {
+                file: old for old in former for file in self._files[name].read_before(state.positions[old])
+            }
+            batches = unless_renamed(batches, self.intake.readings.view(), former, moved)
         return once_one_is_good(batches, _REJECTS_AT_THE_START if following else 0)
 
     def read_brokers(self) -> bool:

@@ -59,7 +59,7 @@ class Pipeline:
         self.config = config
         self._executor, self._clock, self._progress = executor or Executor(), clock, progress
         self._passwords = passwords or {}
-        self._mutex = threading.RLock()
+        self._mutex, self._reclustering = threading.RLock(), threading.Lock()
         self._ingestion: Ingestion | None = None
         self._session: PushSession | None = None
         self._timers, self._held = ExitStack(), ExitStack()
@@ -162,7 +162,7 @@ class Pipeline:
             store = Store(self.config.store_location)
             if not store.exists:
                 return ReclusterResult()
-            with store.lock("recluster"):
+            with self._reclustering, store.lock("recluster"):
                 result = recluster(self.config, store, self._executor, self._progress, self._clock())
                 if result.rows:
                     keep_checkup(store, self._clock())
@@ -237,9 +237,9 @@ class Pipeline:
 def _tally(ingestion: Ingestion) -> Callable[[], IngestResult]:
     """A function that gives what the ingestion has done since now."""
     intake = ingestion.intake
-    ledger, rows, notices = dict(intake.state.ledger), ingestion.rows, len(intake.new_notices)
+    ledger, rows, notices = intake.taken, ingestion.rows, len(intake.new_notices)
     return lambda: IngestResult(
-        {name: count - ledger[name] for name, count in intake.state.ledger.items()},
+        {name: count - ledger[name] for name, count in intake.taken.items()},
         ingestion.rows - rows,
         intake.new_notices[notices:],
         intake.state.held_back,

@@ -67,5 +67,8 @@ def _shifts_by_time(old: pa.Table, old_lines: Ints, new: pa.Table, new_lines: In
         for table, name, lines in ((old, "was", old_lines), (new, "now", new_lines))
     )
     pairs = was.join(now, keys, join_type="inner")
+    # A rotated log may begin in the moment at which the last one ended. Those are other readings.
+    if len(pairs["time"].unique()) < 2 or 2 * len(pairs) <= len(now):
+        pairs = pairs.slice(0, 0)
     shifts, counts = np.unique(micros(pairs["now_min"]) - micros(pairs["was_min"]), return_counts=True)
-    return shifts[counts > 1], counts[counts > 1]  # one alone may be another reading of that moment
+    return shifts, counts

@@ -49,6 +49,7 @@ class Intake:
         self.catalog = Catalog(config, self.state.catalog)
         self.readings = ReadingsWriter(store)
         self.new_notices: list[str] = []
+        self.taken = dict.fromkeys(self.state.ledger, 0)  # since this was opened, whatever it has withdrawn
         self._unsaved = False
         self._busy: list[None] = []  # an entry for each piece of work under way
         self._busy_seconds = 0.0  # since the last record
@@ -176,7 +177,9 @@ class Intake:
             entry = {"arrival": arrival, "time": int(records.time[0]), "status": int(batch.status[0])}
             state.provisional.setdefault(records.source, {})[records.provisional] = entry
         state.faults += len(records.rejects)
+        before = dict(state.ledger)
         self._count(records.source, np.bincount(batch.status, minlength=len(STATUSES)).tolist())
+        self.taken = {name: count + state.ledger[name] - before[name] for name, count in self.taken.items()}
         positions = state.positions.setdefault(records.source, {})
         for key, position in records.positions.items():
             if position is None:

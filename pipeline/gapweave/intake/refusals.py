@@ -48,9 +48,14 @@ def only_rejects(batches: list[Records], outcome: str) -> InputError:
     )
 
 
-def unless_renamed(batches: Iterable[Records], readings: View, former: frozenset[str]) -> Iterator[Records]:
-    """A new source's batches, unless one of the `former` sources has read the same file."""
-    read_by: dict[str, str] = {}
+def unless_renamed(
+    batches: Iterable[Records], readings: View, former: frozenset[str], moved: dict[str, str]
+) -> Iterator[Records]:
+    """A new source's batches, unless one of the `former` sources has read the same file.
+
+    `moved` gives the source that read each file under another name.
+    """
+    read_by = dict(moved)
     for group in readings.scan(columns=["_source", "_origin"]):
         pairs = group.filter(among(group["_source"], former)).group_by(["_origin", "_source"]).aggregate([])
         read_by |= {pair["_origin"]: pair["_source"] for pair in pairs.to_pylist()}

@@ -2,7 +2,7 @@
 
 Each stream (one entity of one source) has a clock, its newest time, and a window closes once most clocks
 are `lateness` past its end. So a wrong clock is outvoted. A time that leaps ahead is doubted until a later
-record backs it, or a dozen if it leaps by months. A silent stream's clock is moved on a window for each
+record backs it, or a dozen if it leaps by days. A silent stream's clock is moved on a window for each
 window that another stream steps through, and in the end it loses its vote. Votes are counted only when a
 delivery (one push, or all that an ingest found in files) has ended, so a delivery's records never make each
 other late.
@@ -22,7 +22,7 @@ _HOUR = 3_600 * SECOND
 class EventClock:
     def __init__(self, window: int, lateness: int, frontier: int = NEVER) -> None:
         leap = lateness + min(12 * window, max(2 * window, 6 * _HOUR))
-        self._rules = kernel.Rules(window, lateness, leap, era=leap + max(500 * window, 720 * _HOUR))
+        self._rules = kernel.Rules(window, lateness, leap, era=leap + max(200 * window, 72 * _HOUR))
         self._numbers: dict[str, dict[str, int]] = {}  # by source, then entity
         self._count = 0
         self._streams = np.zeros((0, kernel.STEPS + 1), np.int64)

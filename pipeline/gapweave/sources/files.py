@@ -20,7 +20,7 @@ from gapweave.sources.assemble import Assembler
 from gapweave.sources.catalog import Catalog
 from gapweave.sources.formats import HEAD_BYTES, Job, Reader, blaming
 from gapweave.sources.pieces import PIECE_BYTES, Stream, cut, open_stream
-from gapweave.sources.positions import EDGE_BYTES, REPLACED, Position, crc_of, reconcile, stat_of
+from gapweave.sources.positions import EDGE_BYTES, REPLACED, Position, continuing, crc_of, reconcile, stat_of
 from gapweave.sources.records import Records
 from gapweave.sources.shape import Shaped
 from gapweave.sources.zones import in_repeated_hour
@@ -102,6 +102,11 @@ class FileSource:
         self.held_back = [
             origin for origin in sorted(files) if current[origin].tail in ("held", "unreadable")
         ]
+
+    def read_before(self, positions: Mapping[str, Any]) -> list[str]:
+        """This source's files that another has read, under whatever name, going by its `positions`."""
+        known = {origin: Position(**saved) for origin, saved in positions.items()}
+        return continuing(self._config.folder, self._matches(), known)
 
     def _matches(self) -> dict[str, list[int]]:
         folder, found = self._config.folder, {}

@@ -119,8 +119,9 @@ def find_layout(head: bytes, source: SourceConfig, fields: Collection[str], comp
 
 
 def _is_record(row: Sequence[str], width: int, time_at: int) -> bool:
-    has_reading = any(_NUMBER.fullmatch(cell) for at, cell in enumerate(row) if at != time_at)
-    return len(row) > time_at and _is_time(row[time_at]) and (len(row) >= width or has_reading)
+    others = [cell for at, cell in enumerate(row) if cell and at != time_at]
+    only_readings = bool(others) and all(map(_NUMBER.fullmatch, others))
+    return len(row) > time_at and _is_time(row[time_at]) and (len(row) >= width or only_readings)
 
 
 def _is_data(row: Sequence[str]) -> bool:
@@ -177,9 +178,17 @@ def _header_row(
 
 def _is_earlier_header(rows: list[list[str]], at: int, header: list[str]) -> bool:
     """Whether the table began here, under other columns. Its records must not pass for titles."""
+    if any(_is_time(cell) or _NUMBER.fullmatch(cell) for cell in rows[at]):
+        return False
     shared = {loose(name) for name in rows[at] if name} & {loose(name) for name in header}
-    records = sum(1 for _ in takewhile(lambda row: any(map(_is_time, row)), rows[at + 1 : at + 3]))
-    return any(map(TIME_NAME.search, shared)) and records >= (1 if len(shared) > 1 else 2)
+    times = [
+        column for column, name in enumerate(rows[at]) if loose(name) in shared and TIME_NAME.search(name)
+    ]
+    dated = (
+        any(_is_time(row[column]) for column in times if column < len(row)) for row in rows[at + 1 : at + 3]
+    )
+    records = sum(takewhile(bool, dated))
+    return records >= (1 if len(shared) > 1 else 2)
 
 
 def _words(row: list[str]) -> list[int]:

@@ -3,7 +3,7 @@
 import os
 import re
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -14,7 +14,6 @@ from gapweave.sources.pieces import PIECE_BYTES, Piece, Stream, open_stream
 EDGE_BYTES = 1_024
 _CHECKED_WHOLE = 8 << 20  # beyond this, a file that has only grown is checked at its two ends
 REPLACED = "/"  # ends the key of a file whose name another has taken; no path can
-_ROTATED = re.compile(r"[._-]\d[\dT._-]*(gz)?")  # after a log's own name
 _NAMES_KEPT = 3
 
 
@@ -103,14 +102,8 @@ def reconcile(
             positions[origin] = replace(position, gone=False) if position.gone else position
         else:
             lost[origin] = positions.pop(origin)
-    rotated = {
-        origin: position
-        for origin, position in known.items()
-        if not (position.gone or position.whole or position.alias)
-        and position.stat
-        and (origin in lost or files[origin][0] != position.stat[0])
-    }
-    if not lost and not rotated:
+    begun_anew = _begun_anew(files, known, lost)
+    if not lost and not begun_anew:
         return positions, files
 
     _adopt(
@@ -125,16 +118,46 @@ def reconcile(
                 files[name] = siblings[name]
                 del lost[origin]
     # A file that was empty when last seen, or that came and went between two reads, continues no position.
-    for origin, position in rotated.items():
-        for name, stat in _siblings(folder, origin, position):
-            unread = name not in files and name not in positions and stat[2] >= (position.stat or stat)[2]
-            if unread and _ROTATED.fullmatch(name.removeprefix(origin)):
+    for origin, last_seen in begun_anew.items():
+        for name, stat in _siblings(folder, origin, Position()):
+            if (
+                name not in files
+                and name not in positions
+                and stat[2] >= last_seen
+                and _is_rotated(origin, name)
+            ):
                 positions[name], files[name] = Position(alias=origin), stat
     # Kept, in case a file turns up again under a name that the glob matches.
     for origin, position in sorted(lost.items(), key=lambda item: not item[1].gone):
         key = origin + REPLACED if origin in files else origin
         positions[key] = position if position.gone else replace(position, gone=True)
     return positions, files
+
+
+def _begun_anew(
+    files: Mapping[str, list[int]], known: Mapping[str, Position], lost: Collection[str]
+) -> dict[str, int]:
+    """The logs that may have been rotated since they were last seen, each with its time of change then."""
+    last_seen: dict[str, int] = {}
+    for key, position in known.items():
+        if position.stat and not position.whole:
+            origin = position.alias or key
+            last_seen[origin] = max(last_seen.get(origin, 0), position.stat[2])
+
+    def may_be_new(origin: str) -> bool:
+        position = known.get(origin)
+        if position is None or position.gone:
+            return origin in files
+        return origin in lost or (not position.offset and files[origin] != position.stat)
+
+    return {origin: time for origin, time in last_seen.items() if may_be_new(origin)}
+
+
+def _is_rotated(origin: str, name: str) -> bool:
+    """As a.csv.1, a.csv-20240501.gz, a.1.csv or a-2024-05-01.csv. But a-2.csv may be another logger's."""
+    stem, extension = map(re.escape, os.path.splitext(origin))
+    after, inside = rf"{extension}[._-]\d[\dT._-]*", rf"(\.\d+|[._-]\d{{4}}-?\d\d-?\d\d[\dT._-]*){extension}"
+    return re.fullmatch(rf"{stem}({after}|{inside})(\.gz)?", name) is not None
 
 
 def _adopt(
@@ -158,7 +181,9 @@ def _adopt(
             origin for size in sizes for origin in by_head.get((size, zlib.crc32(head[:size])), [])
         ):
             # A file that is put back as it once was must be read, to undo what replaced it.
-            if origin in lost and origin != name + REPLACED and continues(folder / name, stat, lost[origin]):
+            if origin not in lost or origin == name + REPLACED or lost[origin].alias == name:
+                continue
+            if continues(folder / name, stat, lost[origin]):
                 names = [*(lost[origin].earlier_names or []), origin.removesuffix(REPLACED)][-_NAMES_KEPT:]
                 positions[name] = replace(lost.pop(origin), gone=False, alias=None, earlier_names=names)
                 adopted.append(name)
@@ -174,7 +199,8 @@ def _siblings(folder: Path, origin: str, position: Position) -> Iterable[tuple[s
     except OSError:
         return
     for entry in entries:
-        related = entry.name.startswith(name) or (position.stat and entry.inode() == position.stat[0])
+        named = entry.name.startswith(name) or _is_rotated(name, entry.name)
+        related = named or (position.stat and entry.inode() == position.stat[0])
         if related and entry.is_file() and (stat := _stat(Path(entry))):
             yield Path(parent, entry.name).as_posix(), stat
 
@@ -184,3 +210,8 @@ def _stat(path: Path) -> list[int] | None:
         return stat_of(path.stat())
     except OSError:
         return None
+
+
+def continuing(folder: Path, files: Mapping[str, list[int]], known: Mapping[str, Position]) -> list[str]:
+    """Those of the files that start with what was taken at one of the `known` positions."""
+    return _adopt(folder, files, dict(known), {})

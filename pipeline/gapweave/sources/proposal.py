@@ -215,6 +215,9 @@ def _source(files: list[FileSeen], folder: Path, given: SourceConfig) -> SourceP
     if len(formats) == 1 and None not in formats:
         settings["time_format"], time.doubt = formats.pop(), None
 
+    if not given.time_format and (choices := _year_may_come_first(settings.get("time_format"), files)):
+        del settings["time_format"]
+        time.doubt, time.formats = "in its dates the year could come first or last.", choices
     readings = set().union(*(seen.readings for seen in fields.values()))
     # One column's 999 may be another's pressure, so a number is the source's only if most columns show it.
     shown = Counter(marker for seen in fields.values() for marker in seen.markers)
@@ -227,6 +230,16 @@ def _source(files: list[FileSeen], folder: Path, given: SourceConfig) -> SourceP
     declared = {name: {"unit": seen.unit_in_cells, "missing": own[name]} for name, seen in fields.items()}
     settings["columns"] = {name: keys for name, keys in declared.items() if any(keys.values())}
     return SourceProposal(settings, fields, time)
+
+
+def _year_may_come_first(time_format: str | None, files: list[FileSeen]) -> dict[str, str]:
+    """Both formats, if from file to file the years change more than the days, which no one file shows."""
+    if not time_format or not (parts := re.fullmatch(r"%d(.)%m(.)%y(.*)", time_format)):
+        return {}
+    dates = np.concatenate([file.time.micros for file in files]).astype("datetime64[us]").tolist()
+    if len({date.day for date in dates}) >= len({date.year for date in dates}):
+        return {}
+    return {"year": "%y{}%m{}%d{}".format(*parts.groups()), "day": time_format}
 
 
 def _shared_start(texts: list[str]) -> str:

@@ -22,11 +22,12 @@ from gapweave.sources.assemble import Assembler
 from gapweave.sources.catalog import Catalog
 from gapweave.sources.cells import Cells
 from gapweave.sources.json_lines import load_json, parse_json_lines, scan_json_lines
+from gapweave.sources.layout import key_columns
 from gapweave.sources.limits import LONG_LINE, MAX_LINE_BYTES, MAX_NESTING, TOO_DEEP
 from gapweave.sources.records import Records
 from gapweave.sources.senml import spelled
 from gapweave.sources.shape import shape
-from gapweave.sources.sheet import Column, Heading, Sheet, SheetBuilder, interleave
+from gapweave.sources.sheet import Column, Heading, Sheet, SheetBuilder, interleave, loose
 from gapweave.sources.typed import sheet_of
 
 _dumps = partial(orjson.dumps, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
@@ -64,6 +65,8 @@ class Decoder:
         sheet = _message_sheet(payloads, arrivals, self._source)
         every = np.arange(len(sheet), dtype=np.int32)
         columns = [column for column in sheet.columns if column.name not in extra]
+        if fields := extra.get(self._source.metric or ""):
+            columns = self._under_their_field(columns, np.array(list(fields))[sheet.line])
         columns += [
             Column(Heading(name, is_text=True), every, Cells.of(own)[sheet.line])
             for name, own in extra.items()
@@ -73,6 +76,22 @@ class Decoder:
             self._tell_of_arrival_times()
         origin = self._source.mqtt.topic if self._source.mqtt else "message"
         return self._messages.records(shaped, origin, 1, arrivals[sheet.line])
+
+    def _under_their_field(self, columns: list[Column], fields: np.ndarray) -> list[Column]:
+        """In a message with no value, keys belong to its topic's field: `acc.x` is not `gyro.x`."""
+        source, valued = self._source, np.zeros(len(fields), bool)
+        for column in columns:
+            valued[column.rows] |= loose(column.name) == loose(source.value or "")
+        if valued.all():
+            return columns
+        shared, named = {loose(name) for name in (*key_columns(source), *source.ignore)}, []
+        for column in columns:
+            alone = ~valued[column.rows] & (loose(column.name) not in shared and not column.heading.is_text)
+            named.append(column[~alone])
+            for field in np.unique(fields[column.rows[alone]]).tolist():
+                heading = column.heading._replace(name=f"{field}.{column.name}")
+                named.append(replace(column[alone & (fields[column.rows] == field)], heading=heading))
+        return named
 
     def _tell_of_arrival_times(self) -> None:
         name, columns = self._source.name, " and ".join(map(repr, self._source.time_columns))

@@ -20,6 +20,7 @@ from gapweave.sources.numbers import read_numbers
 from gapweave.sources.pieces import cut, open_stream
 from gapweave.sources.sheet import Column, Sheet, joined, loose
 from gapweave.sources.time_columns import find_time
+from gapweave.sources.units import is_unit
 
 _ENTITY = re.compile(
     r"(entity|station|site|device|dev|machine|asset|buoy|node|logger|mote|meter|turbine|vehicle|host|location"
@@ -134,8 +135,20 @@ class Survey:
             return {}
         # Of "sensor" and "metric", the first is more likely the entity.
         metrics.sort(key=lambda name: (bool(_ENTITY.fullmatch(loose(name))), not self.codes(name).max() > 1))
-        units = [name for name in self.fields if loose(name) in ("unit", "units", "uom")]
+        units = [name for name in self.fields if self._holds_units(name, metrics[0])]
         return {"metric": metrics[0], "value": values[0]} | ({"unit": units[0]} if units else {})
+
+    def _holds_units(self, name: str, metric: str) -> bool:
+        """As opposed to the names of machines, which are called units too."""
+        if loose(name) not in ("unit", "units", "uom") or self.kinds[name] == "number":
+            return False
+        column, metrics = self.columns[name], self.codes(metric)
+        given = column.text().unique().to_pylist()
+        if len(np.unique(_refined(metrics, self.codes(name))[column.rows])) == len(
+            np.unique(metrics[column.rows])
+        ):
+            return True
+        return 2 * sum(len(unit) > 0 and is_unit(unit) for unit in given[:VOTERS]) > len(given[:VOTERS])
 
     def _filled(self) -> list[str]:
         sound = len(self.sheet) - len(self.sheet.faults)

@@ -71,6 +71,14 @@ def conversion(given: str, wanted: str) -> list[float]:
     return [float((one - zero) * divisor), float(zero * divisor), float(divisor)]
 
 
+def is_unit(text: str) -> bool:
+    try:
+        _parsed(text)
+    except ValueError:
+        return False
+    return True
+
+
 def _parsed(unit: str) -> Any:
     text = _spelled(unit)
     try:

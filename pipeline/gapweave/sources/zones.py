@@ -59,9 +59,10 @@ def second_passes(records: list[Repeated], seen: dict[str, Any]) -> list[bool]:
         first = records[len(result)]
         if not seen or abs(first.time - seen["latest"]) > _DAY:
             seen.update(latest=first.time, first=first.time, fields=[], marks={})
-            seen.update(over=False, was_over=False, passes_differ=False)
+            seen.update(stepped=False, over=False, was_over=False, passes_differ=False)
             earlier = {}
         turned = _turns(first, seen)
+        seen["stepped"] |= first.time <= seen["latest"] - _OUT_OF_ORDER
         run = [first]
         _follow(first, seen, turned)
         for record in islice(records, len(result) + 1, None):
@@ -71,10 +72,13 @@ def second_passes(records: list[Repeated], seen: dict[str, Any]) -> list[bool]:
             _follow(record, seen, False)
         marked = [(earlier[key], record.mark) for record in run if (key := _key(record)) in earlier]
         may_overlap = seen.pop("new_file", False) or not seen["over"]
-        if marked and (turned or (seen["was_over"] and may_overlap)):
-            same = all(old == new for old, new in marked)
-            # A steady sensor gives both passes the same values, so those prove nothing.
-            seen["over"] = not (same and (seen["passes_differ"] or len({old for old, _ in marked}) > 1))
+        if not seen["stepped"] and seen["latest"] > seen["first"]:
+            seen["over"] = seen["was_over"] = False  # the first time came twice, but the hour goes on
+        elif marked and (turned or (seen["was_over"] and may_overlap)):
+            # Both passes may have the same few values, so those alone prove nothing.
+            turns_again = len(result) + len(run) < len(records)
+            telling = turns_again or seen["passes_differ"] or len({old for old, _ in marked}) > 2
+            seen["over"] = not (telling and all(old == new for old, new in marked))
         else:
             seen["over"] |= turned
         seen["was_over"] |= seen["over"]

@@ -1,5 +1,6 @@
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -300,3 +301,35 @@ def test_a_rolling_file_whose_every_value_is_revised(pipeline, tmp_path):
         write(tmp_path / "feed.jsonl", [record(60 * n, v=10 * turn) for n in range(turn, turn + 3)])
         pipe.run()
     assert table_of(pipe)["v"].to_pylist() == [0, 10, 10, 10]
+
+
+def test_a_log_rotated_in_mid_second_corrects_nothing(pipeline, tmp_path):
+    pipe = from_files(pipeline, fields={"v": {"aggregate": "sum"}})
+    records = [record(n // 4, name, v=n) for n in range(16) for name in "ab"]
+    write(tmp_path / "feed.jsonl", records[:20])
+    pipe.run()
+    write(tmp_path / "feed.jsonl", records[20:])
+    pipe.run()
+    assert table_of(pipe)["v"].to_pylist() == [120, 120]
+
+
+def test_a_moved_folder_is_not_counted_twice(pipeline, tmp_path):
+    (tmp_path / "raw").mkdir()
+    write(tmp_path / "raw/a.jsonl", [record(0, v=1)])
+    pipeline(store="s", sources=[{"path": "raw/*.jsonl", "time": "time"}]).run()
+    (tmp_path / "raw").rename(tmp_path / "data")
+    with pytest.raises(ConfigError, match="name = 'raw'"):
+        pipeline(store="s", sources=[{"path": "data/*.jsonl", "time": "time"}]).run()
+
+
+def test_a_call_reports_what_it_read_though_it_replaced_as_much(pipeline, tmp_path):
+    pipe = from_files(pipeline)
+    for value in (1, 2):
+        write(tmp_path / "feed.jsonl", [record(0, v=value)])
+        assert pipe.ingest().ledger == {"read": 1, "merged": 1, "duplicate": 0, "rejected": 0, "late": 0}
+
+
+def test_threads_take_turns_to_recluster(pipeline):
+    with pipeline() as pipe, ThreadPoolExecutor(4) as pool:
+        pipe.push([record(60 * n, v=float(n % 7)) for n in range(300)])
+        assert sorted(pool.map(lambda _: pipe.recluster().rows, range(4))) == [0, 0, 0, 300]

@@ -216,3 +216,27 @@ def test_two_rotations_between_reads_lose_nothing_and_take_no_other_file(feed, l
     for name, value in (("a.csv.1", 3), ("a.csv.bak", 8), ("a.csv", 4)):
         log.with_name(name).write_text(table(value))
     assert sorted(source.read().values("v")) == [3, 4]
+
+
+@pytest.mark.parametrize("rotated", ["a.csv.1", "a.1.csv.gz", "a-20240502.csv"])
+@pytest.mark.parametrize("when_last_seen", ["empty", "absent"])
+def test_a_log_that_filled_and_was_copied_away_between_reads(feed, log, rotated, when_last_seen):
+    source = feed(path="a.csv", time="time")
+    source.read()
+    log.write_text("") if when_last_seen == "empty" else log.rename(log.with_name("a.csv.2"))
+    source.read()
+    log.with_name(rotated).write_bytes(
+        (gzip.compress if rotated.endswith("gz") else bytes)(table(3).encode())
+    )
+    log.with_name("a-2.csv").write_text(table(8))
+    log.write_text(table(4))
+    assert sorted(source.read().values("v")) == [3, 4]
+
+
+def test_a_file_that_is_put_back_is_read_though_backups_were_made(feed, log):
+    source = feed(path="a.csv", time="time")
+    source.read()
+    for values in ([1, 20], [1, 21], [1, 2]):
+        log.with_name("a.csv.bak").write_bytes(log.read_bytes())
+        log.write_text(table(*values))
+        assert source.read().values("v") == values

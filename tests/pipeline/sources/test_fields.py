@@ -215,3 +215,9 @@ def test_a_long_layout_with_a_column_of_units(read):
     text = "time,m,x,u\n1,temp,20,degC\n1,rh,50,%\n2,temp,212,F\n3,temp,21,\n"
     taken = read(text, metric="m", value="x", unit="u")
     assert taken.cells == [{"temp": 20}, {"rh": 50}, {"temp": 100}, {"temp": 21}]
+
+
+def test_keys_of_a_message_with_no_value_belong_to_its_topics_field(feed):
+    payloads = [b'{"time":1,"x":1}', b'{"time":1,"x":2}', b'{"time":1,"value":3,"battery":4}']
+    taken = feed(time="time", metric="field", value="value").messages(payloads, field=["acc", "gyro", "temp"])
+    assert taken.cells == [{"acc.x": 1}, {"gyro.x": 2}, {"temp": 3, "battery": 4}]

@@ -170,3 +170,15 @@ def test_a_list_of_timed_readings_is_not_taken_for_one_record(tmp_path):
     (tmp_path / "a.jsonl").write_text(f'{{"id": "a", "readings": {readings}}}\n' * 2)
     with pytest.raises(InputError, match="a list, 'readings'"):
         read_table(tmp_path / "a.jsonl")
+
+
+@pytest.mark.parametrize(("units", "key"), [(["AHU-1", "AHU-2"], "entity"), (["degC", "degF"], "unit")])
+def test_a_column_called_unit(init, units, key):
+    row = "\n".join(f"2024-05-01 0{{hour}}:00,{unit},temp,1.5" for unit in units)
+    assert init({"a.csv": hourly("time,unit,metric,value", row)})["sources"][0][key] == "unit"
+
+
+def test_daily_files_whose_year_may_come_first(init, tmp_path):
+    files = {f"{day}.csv": hourly("time,v", f"24/05/{day} 0{{hour}}:00,1.5") for day in (13, 14, 15)}
+    assert "time_format" not in init(files, code=2)["sources"][0]
+    assert '# time_format = "%y/%m/%d %H:%M"' in (tmp_path / "gapweave.toml").read_text()

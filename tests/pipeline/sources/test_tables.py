@@ -203,3 +203,15 @@ def test_names_that_differ_in_where_their_digits_part_are_two_fields(feed, tmp_p
     (tmp_path / "a.csv").write_text("time,T_1_1\n1,6\n")
     (tmp_path / "b.csv").write_text("time,T_11\n1,100\n")
     assert feed(path="*.csv", time="time").read().cells == [{"T_1_1": 6}, {"T_11": 100}]
+
+
+@pytest.mark.parametrize(
+    "titles",
+    [
+        "Logger,X1\nTime,2024-05-01\nStart,2024-05-01 00:00:00\nEnd,2024-05-01 00:30:00\n",
+        "Logger,X1\nStarted,2024-05-01 00:00:00,Interval,60\n",
+    ],
+)
+def test_dated_titles_are_neither_a_header_nor_records(read, titles):
+    taken = read(titles + "No,time,temp,rh,p\n" + "1,2024-05-01 00:00:00,20,50,1000\n" * 9)
+    assert (taken.values("rh"), taken.rejects) == ([50] * 9, [])

@@ -171,3 +171,23 @@ def test_a_year_that_may_come_first_is_not_guessed(read, time_format):
     with pytest.raises(InputError, match=f'time_format = "{time_format}"'):
         read(text)
     assert read(text, time_format=time_format).times == [moment.isoformat() for moment in moments]
+
+
+def test_a_repeat_of_the_hours_first_record_does_not_move_the_rest(read):
+    minutes = ["00", "00", "10", "20", "00", "10"]
+    taken = read("time,v\n" + "".join(f"2024-10-27 02:{m},1\n" for m in minutes), timezone="Europe/Berlin")
+    assert [time[11:16] for time in taken.times] == ["00:00", "00:00", "00:10", "00:20", "01:00", "01:10"]
+
+
+@pytest.mark.parametrize(
+    ("files", "right"),
+    [
+        ([["00,0", "30,1"], ["00,0", "30,1"]], ["00:00", "00:30", "01:00", "01:30"]),
+        ([["00,5"], ["00,5", "00,6"]], ["00:00", "00:00", "01:00"]),
+    ],
+)
+def test_short_files_within_the_repeated_hour(feed, tmp_path, files, right):
+    for number, lines in enumerate(files):
+        (tmp_path / f"{number}.csv").write_text("time,v\n" + "".join(f"2024-10-27 02:{x}\n" for x in lines))
+    taken = feed(path="*.csv", time="time", timezone="Europe/Berlin").read()
+    assert [time[11:16] for time in taken.times] == right
