@@ -12,7 +12,7 @@ from gapweave.fill.domain import Domain
 from gapweave.fill.intervals import COVERAGE, classify, unfilled
 from gapweave.fill.learner import correct
 from gapweave.fill.live_fit import fit_live_model
-from gapweave.fill.live_model import LiveModels
+from gapweave.fill.live_model import LiveModels, nearest_levels
 from gapweave.fill.tracker import Gaps, Tracker
 from gapweave.panel import Arrays, Field, Fills, Floats, Ints, Panel
 
@@ -145,7 +145,10 @@ class LiveFiller:
             correction, expected = correct(models.learners, gaps.examples, learner)
             backwards = models.way[series] * correction < 0
             fill = np.where(models.carries_last[series] | backwards, last, last + unit * correction)
-            value[known] = np.where(models.binary[learner] & ((last == 0) | (last == 1)), fill > 0.5, fill)
+            few = np.flatnonzero(~np.isnan(models.levels[learner, 0]))
+            few = few[(models.levels[learner[few]] == last[few, None]).any(axis=1)]
+            fill[few] = nearest_levels(fill[few], models.levels[learner[few]])
+            value[known] = fill
             doubt[known] = unit * expected
             factor[known] = models.factors[
                 learner, classify(gaps.elapsed[known] / self._wiring.step[learner])

@@ -11,7 +11,7 @@ from gapweave.fill.channels import fold, interpolate, unfold_all
 from gapweave.fill.guides import fit_guides
 from gapweave.fill.intervals import calibrate
 from gapweave.fill.learner import correct, learn
-from gapweave.fill.live_model import SLOTS, LiveModels, channel_keys
+from gapweave.fill.live_model import LEVELS, SLOTS, LiveModels, channel_keys, nearest_levels
 from gapweave.fill.regime_means import RegimeMeans
 from gapweave.fill.related import Related, Slot
 from gapweave.fill.selfcheck import plain_is_better
@@ -138,6 +138,14 @@ def _regimes(block: Block) -> Singles:
     return regimes
 
 
+def _levels(block: Block, field: int) -> Floats:
+    known, levels = block.layout.values[field, block.channels.usable[field]], np.full((1, LEVELS), np.nan)
+    distinct = np.unique(known)
+    if len(distinct) <= min(LEVELS, len(known) // 10) and not block.fields[field].circular:
+        levels[0, : len(distinct)] = distinct
+    return levels
+
+
 def _fit_field(block: Block, number: int, replays: list[Gaps]) -> list[Arrays]:
     field, domain, channels = block.fields[number], block.domains[number], block.channels.of_field[number]
     random, spacing, parts = block.random(number), _spacing(block, number), []
@@ -164,11 +172,11 @@ def _fit_field(block: Block, number: int, replays: list[Gaps]) -> list[Arrays]:
         doubts.append(gaps.unit * doubt)
     value, doubt = fold(field, values, doubts)
     last = fold(field, [gaps.last for gaps in parts], doubts)[0]
-    binary = block.is_binary(number)
-    value = np.where(value > 0.5, 1.0, 0.0) if binary else domain.confine(value)
+    levels = _levels(block, number)
+    value = domain.confine(value) if np.isnan(levels[0, 0]) else nearest_levels(value, levels)
     error, last_error = domain.difference(value, truth), domain.difference(last, truth)
     carries_last = plain_is_better(error, last_error, entity, checking, block.spread(number))
     error = np.where(carries_last[entity], last_error, error)
     factors = calibrate(error[checking], doubt[checking], distance[checking], _COVERAGE)
-    shared = {"carries_last": carries_last[None], "factors": factors[None], "binary": np.array([binary])}
+    shared = {"carries_last": carries_last[None], "factors": factors[None], "levels": levels}
     return [dict(zip(Learners._fields, learner, strict=True)) | shared for learner in learners]

@@ -10,9 +10,10 @@ from gapweave._kernels.fill_learner import Learners
 from gapweave._kernels.fill_stream import Wiring
 from gapweave.fill.channels import channels_of
 from gapweave.fill.intervals import CLASSES
-from gapweave.panel import Arrays, Field, Ints, unpack_json
+from gapweave.panel import Arrays, Field, Floats, Ints, unpack_json
 
 SLOTS = kernels.OWN + kernels.PARTNERS + kernels.CROSSED
+LEVELS = 12
 # A model's arrays beside its names and learners. A series is entity * channels + channel.
 _EMPTY: Arrays = {
     "partners": np.empty((0, kernels.PARTNERS + 1), np.int64),  # by entity
@@ -24,7 +25,7 @@ _EMPTY: Arrays = {
     "regimes": np.empty((0, kernels.REGIMES + 1), np.float32),
     "step": np.empty(0),
     "factors": np.empty((0, CLASSES)),
-    "binary": np.empty(0, np.bool_),
+    "levels": np.empty((0, LEVELS)),  # of a field that has only these few; padded with NaN
 }
 
 
@@ -45,8 +46,8 @@ class LiveModels:
             name: np.concatenate([empty, *(model.get(name, empty) for model in models)])
             for name, empty in _EMPTY.items()
         }
-        self.carries_last, self.way, self.factors, self.binary = map(
-            self._arrays.__getitem__, ("carries_last", "way", "factors", "binary")
+        self.carries_last, self.way, self.factors, self.levels = map(
+            self._arrays.__getitem__, ("carries_last", "way", "factors", "levels")
         )
         stacks = [[model[name] for model in models if name in model] for name in Learners._fields]
         self.learners = Learners(*map(np.concatenate, stacks)) if stacks[0] else None
@@ -88,3 +89,10 @@ class LiveModels:
 def _numbers(names: list[Any], numbers: dict[Any, int]) -> Ints:
     """With a last -1, so that looking up -1 gives -1."""
     return np.array([*(numbers.get(name, -1) for name in names), -1], np.int64)
+
+
+def nearest_levels(values: Floats, levels: Floats) -> Floats:
+    """`levels` has a row for each value, or one for all."""
+    nearest = np.fmin(np.abs(levels - values[:, None]), np.inf).argmin(axis=1)
+    chosen: Floats = np.broadcast_to(levels, (len(values), LEVELS))[np.arange(len(values)), nearest]
+    return chosen

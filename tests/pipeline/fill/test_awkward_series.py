@@ -67,3 +67,12 @@ def test_entities_may_be_polars_categories(kind):
 def test_a_column_of_words_and_numbers_passes_through():
     filled = gw.impute(hourly(x=[1, None, 3], note=["ok", 404, None]))
     assert (filled["x"].tolist(), filled["note"].tolist()) == ([1, 2, 3], ["ok", 404, None])
+
+
+def test_live_fills_keep_to_a_fields_few_levels():
+    random = np.random.default_rng(0)
+    gear = random.integers(4, size=600)[np.cumsum(random.random(600) < 0.1)]
+    frame = hourly(
+        gear=np.where(random.random(600) < 0.15, np.nan, gear), speed=10 * gear + random.normal(size=600)
+    )
+    assert set(gw.impute(frame, live=True)["gear"][200:]) == {0, 1, 2, 3}
