@@ -18,6 +18,7 @@ _SHORTEST = 8  # readings
 _HISTORY = 20  # readings, or changes of value, that make a series' habits known
 _PEERS = 50
 _CHANCE = 1e-9
+_WEEK = 7 * DAY
 
 
 class _Runs(NamedTuple):
@@ -30,6 +31,9 @@ class _Runs(NamedTuple):
         starts = np.flatnonzero(np.r_[True, ~_same(values[1:], values[:-1])][: len(values)])
         return cls(values[starts], np.diff(starts, append=len(values)))
 
+    def earlier(self) -> "_Runs":
+        return _Runs(self.value[:-1], self.length[:-1])
+
     def resting_values(self) -> Floats:
         """The levels at which the series stays: no rain, lights off, a battery full."""
         at_an_end = _same(self.value, self.value.min()) | _same(self.value, self.value.max())
@@ -39,11 +43,12 @@ class _Runs(NamedTuple):
         )
 
     def credible(self) -> float:
-        """The longest run that a series with these runs could have while it works."""
-        readings = self.length.sum()
-        repeats = (readings - len(self.length) + 1) / (readings + 2)
+        """The longest run that a series with these runs could have while it works, and is not at rest."""
+        moving = self.length[~_same(self.value[:, None], self.resting_values()).any(axis=1)]
+        length = moving if len(moving) >= _HISTORY else self.length
+        repeats = (length.sum() - len(length) + 1) / (length.sum() + 2)
         # Leaving out the very longest keeps one earlier fault from excusing the next.
-        longest = np.sort(self.length)[-2:][0]
+        longest = np.sort(length)[-2:][0]
         return float(max(np.log(_CHANCE) / np.log(repeats), (4 + 8 * repeats) * longest))
 
 
@@ -65,7 +70,10 @@ def stuck(recent: Recent, field: int) -> Iterator[Finding]:
     def peers() -> tuple[Floats, Floats, Ints]:
         """Each peer's longest credible run; then all their resting values, and whose each is."""
         runs = [_Runs.of(grid[entity]) for entity in sampled]
-        rests = [some.resting_values() for some in runs]
+        # In two weeks every usual rest has shown itself, so sensors that freeze together excuse none.
+        settled = recent.end - recent.start > 2 * _WEEK
+        before = [some.earlier() if settled and len(some.length) > _HISTORY else some for some in runs]
+        rests = [some.resting_values() for some in before]
         owners = np.repeat(np.arange(len(rests)), list(map(len, rests)))
         return np.array([some.credible() for some in runs]), np.concatenate(rests), owners
 
@@ -81,7 +89,7 @@ def stuck(recent: Recent, field: int) -> Iterator[Finding]:
     for entity in np.flatnonzero(length >= _SHORTEST):
         value, count = float(last[entity]), int(length[entity])
         runs = _Runs.of(grid[entity])
-        earlier = _Runs(runs.value[:-1], runs.length[:-1])
+        earlier = runs.earlier()
         windows = np.flatnonzero(seen[entity])
         bounds = recent.fields[field].range or ()
         if len(earlier.length) >= _HISTORY:

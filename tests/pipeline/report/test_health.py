@@ -254,3 +254,28 @@ def test_a_table_whose_entities_keep_their_own_minutes_is_judged_alike(wander, r
     assert conditions(table.with_columns(pl.col("time") + pl.duration(seconds=offsets))) == {
         ("a", "t"): "stuck"
     }
+
+
+@pytest.mark.parametrize("entities", [1, 4])
+def test_stuck_while_on_is_not_excused_by_resting_while_off(pushed, entities):
+    random = np.random.default_rng(0)
+    power = (np.arange(900) // 40 % 2) * random.normal(10, 0.3, (entities, 900))
+    power[0, 700:] = 10.123
+    config = pushed({f"e{number}": {"power": series} for number, series in enumerate(power)})
+    found = gw.sensor_health(config.parent / "store").to_pylist()
+    assert [(row["entity"], row["condition"]) for row in found] == [("e0", "stuck")]
+
+
+def test_sensors_that_freeze_together_after_weeks_do_not_excuse_each_other():
+    temps = np.random.default_rng(0).normal(15, 2, (4, 900))
+    temps[:, 700:] = 0
+    hours = np.tile(np.arange(900).astype("datetime64[h]").astype("datetime64[us]"), 4)
+    table = pa.table(
+        {
+            "entity": np.repeat([*"abcd"], 900),
+            "time": hours,
+            "t": temps.ravel(),
+            "t__state": ["observed"] * 3_600,
+        }
+    )
+    assert gw.sensor_health(table)["condition"].to_pylist() == ["stuck"] * 4
