@@ -17,6 +17,7 @@ from gapweave.recluster.series import Series
 from gapweave.regimes.assign import assign
 from gapweave.regimes.density import density_labels
 from gapweave.regimes.model import RegimeModel
+from gapweave.regimes.spikes import without_spikes
 from gapweave.store.folder import Folder
 from gapweave.store.parts import Part, View, write_part
 from gapweave.store.rows import fused_rows
@@ -58,7 +59,8 @@ class Job:
         panel = self._rows(replace(self.merge, text=())).panel
         random = np.random.default_rng([self.merge.config.cluster.seed % 2**63, self.block.start % 2**63])
         chosen = random.choice(len(panel), min(sample_rows, len(panel)), replace=False)
-        return Survey(panel.take(np.sort(chosen)), Series.of(panel))
+        calm = replace(panel, values=without_spikes(panel.values, panel.entity, panel.time))
+        return Survey(calm.take(np.sort(chosen)), Series.of(panel))
 
     def settle(self, model: RegimeModel, levels: Floats, signed: Mask, folder: Folder) -> Settled | None:
         """`levels` has a row for each entity of the survey."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gapweave.cluster.drivers.lloyd import lloyd, nearest_centres
-from gapweave.cluster.drivers.rows import field_means
+from gapweave.cluster.drivers.rows import field_means, sample
 from gapweave.cluster.drivers.silhouette import choose_k
 from gapweave.cluster.drivers.starts import fit_kmeans
 from gapweave.panel import Floats, Ints
@@ -84,7 +84,16 @@ def automatic_start(
 
 
 def fixed_start(rows: Floats, k: int, known: Floats, rng: np.random.Generator) -> Start:
-    """`k` centres: the known ones, unless a fresh search does clearly better."""
+    """`k` centres: the groups that gaps set apart, if there are so many, or else those of K-Means.
+
+    Its known centres stay, unless a fresh search does clearly better.
+    """
+    some = sample(rows, _SEARCH_ROWS, rng)
+    modes = find_modes(some, known, rng)
+    if len(modes) > k:
+        modes = find_modes(some, known, rng, plain=True)
+    if len(modes) == k:
+        return Start(np.nan_to_num(modes))
     best = fit_kmeans(rows, min(k, len(rows)), rng)
     if len(known) == k and (warm := lloyd(rows, known)).inertia * 0.9 <= best.inertia:
         best = warm

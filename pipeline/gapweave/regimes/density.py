@@ -23,6 +23,7 @@ MIN_SAMPLES = 8
 SAMPLE_ROWS = 2_048
 _ROWS_OF_EACH_REGIME = 64  # at least, so that a small regime is not taken for noise
 _EPS_MARGIN = 1.4  # over the distance within which nine rows in ten would be core
+_SPELLS = 16  # into which a regime's span is cut
 _FEWEST_DONORS = 32
 _LEAST_EPS = 0.05
 
@@ -73,18 +74,24 @@ def _with_borrowed_cells(rows: Floats, donors: Floats, rng: np.random.Generator)
     return rows
 
 
-def _eps_and_cores(own: Floats, rows: Floats) -> tuple[float, Mask]:
+def _eps_and_cores(own: Floats, rows: Floats, own_time: Ints, time: Ints) -> tuple[float, Mask]:
     """The eps of one regime's rows among all `rows`, and which of them are core at it."""
     squares = distance_table(tiled(rows), len(rows), own)
     needed = min(MIN_SAMPLES, len(own))
-    farthest = np.partition(squares[: 2 * _ROWS_OF_EACH_REGIME], needed - 1, axis=1)[:, needed - 1]
+    # Rows to come have no neighbours from their own hour, which slowly moving fields make the closest of all.
+    tried = slice(2 * _ROWS_OF_EACH_REGIME)
+    apart = np.abs(own_time[tried, None] - time) >= np.ptp(own_time) // _SPELLS
+    apart |= apart[:, np.isin(time, own_time)].sum(axis=1, keepdims=True) < 2 * needed
+    farthest = np.partition(np.where(apart, squares[tried], np.inf), needed - 1, axis=1)[:, needed - 1]
     # In one or two fields neighbours are so close that a regime's own tails would count as noise.
     radius = np.median(np.linalg.norm(own - np.median(own, axis=0), axis=1))
     eps = max(_EPS_MARGIN * np.sqrt(np.quantile(farthest, 0.9, method="lower")), 0.7 * radius, _LEAST_EPS)
     return float(eps), (squares <= eps**2).sum(axis=1) >= needed
 
 
-def fit_density(model: RegimeModel, features: Floats, labels: Ints, rng: np.random.Generator) -> RegimeModel:
+def fit_density(
+    model: RegimeModel, features: Floats, labels: Ints, time: Ints, rng: np.random.Generator
+) -> RegimeModel:
     """The model with the eps and cores of these rows, whose regimes are `labels`. Density ids carry on."""
     share = min(1.0, SAMPLE_ROWS / len(features))
     groups = [features[labels == label] for label in np.unique(labels)]
@@ -92,7 +99,9 @@ def fit_density(model: RegimeModel, features: Floats, labels: Ints, rng: np.rand
     rows = np.vstack([_with_borrowed_cells(g[some], g, rng) for g, some in zip(groups, chosen, strict=True)])
     sizes = list(map(len, chosen))
     complete = np.nan_to_num(rows)
-    regimes = [_eps_and_cores(own, complete) for own in np.split(complete, np.cumsum(sizes)[:-1])]
+    times = [time[labels == label][some] for label, some in zip(np.unique(labels), chosen, strict=True)]
+    parts = zip(np.split(complete, np.cumsum(sizes)[:-1]), times, strict=True)
+    regimes = [_eps_and_cores(own, complete, own_time, np.concatenate(times)) for own, own_time in parts]
     core = rng.permutation(np.flatnonzero(np.concatenate([is_core for _, is_core in regimes])))
     cores, reach = rows[core], np.repeat([eps for eps, _ in regimes], sizes)[core]
     clusters = dbscan(complete[core], reach.max(), min_samples=1).labels

@@ -104,7 +104,7 @@ def fit_rows(
         divided=start.divided,
         energy_trace=fit.energy_trace,
     )
-    return fit_density(model, features, labels, rng)
+    return fit_density(model, features, labels, recent.time, rng)
 
 
 def _fit_from(

@@ -28,6 +28,7 @@ from gapweave.regimes.fit import fit_rows
 from gapweave.regimes.model import Memory, RegimeModel
 from gapweave.regimes.pool import as_memory, join, pooled, take
 from gapweave.regimes.scaling import names, pick
+from gapweave.regimes.spikes import without_spikes
 
 WARM_UP_ROWS = 256
 # A mini-batch is a quarter of the rows since the last hand-over, within these bounds, so a slow stream learns
@@ -161,7 +162,7 @@ class LiveLabeller:
         if model is None or not model.fields or (not self._adopted and self._rows >= self._next_refit):
             self._next_refit = self._rows * (_EARLY_GROWTH if self._rows < _REFIT_ROWS else _LATER_GROWTH)
             self._tracker = _Tracker.of(
-                fit_rows(self._recent, self._fields, self.model(), self._config, "ocs", _REFIT_ROWS)
+                fit_rows(self._calm(), self._fields, self.model(), self._config, "ocs", _REFIT_ROWS)
             )
         else:
             if observed - set(names(model.fields)):
@@ -173,15 +174,19 @@ class LiveLabeller:
             self._tracker.learn(self._tracker.model.scaling.features_of(batch, self._fields))
         self._open_batch()
 
+    def _calm(self) -> Memory:
+        recent = self._recent
+        return recent._replace(values=without_spikes(recent.values, recent.entity, recent.time))
+
     def _follow_scaling(self, always: bool) -> None:
         """Measure the scaling again, and change over if the one in use has become a poor fit."""
         assert self._tracker
         model = self._tracker.current()
-        scaling, pool, _ = pooled(self._recent, self._fields, model)
+        scaling, pool, _ = pooled(self._calm(), self._fields, model)
         if always or not scaling.resembles(model.scaling):
             model, features = model.rescaled(scaling), scaling.features_of(pool.values, scaling.fields)
             regimes = nearest_centres(features, model.centre_features[model.active]).labels
-            self._tracker = _Tracker.of(fit_density(model, features, regimes, self._random()))
+            self._tracker = _Tracker.of(fit_density(model, features, regimes, pool.time, self._random()))
 
     def model(self) -> RegimeModel | None:
         """The regimes as the stream has moved them; None during the warm-up."""

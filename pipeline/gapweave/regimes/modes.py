@@ -22,7 +22,7 @@ _BINS = 16  # between two centres; rows are counted over a quarter of that
 # A gap is (the most that the valley may be of the lower peak, the standard errors between the two).
 # Regimes that are already known need less of one, so that a borderline pair does not flicker.
 _NEW_GAP, _KNOWN_GAP = (0.5, 3.5), (0.7, 1.5)
-_PLAIN_GAP, _FIELD_BINS = (0.05, 6.0), 64  # in one field alone
+_PLAIN_GAP, _FIELD_BINS = (0.05, 6.0), 64
 _STRADDLING = 0.1  # of all rows lie across such a gap from most of their group
 
 
@@ -43,8 +43,8 @@ def _valleys(counts: Floats, depth: float, certainty: float) -> Mask:
 
 
 class _Groups:
-    def __init__(self, rows: Floats, known: Floats) -> None:
-        self._rows, self._known = rows, known
+    def __init__(self, rows: Floats, known: Floats, plain: bool) -> None:
+        self._rows, self._known, self._plain = rows, known, plain
         self._columns = np.ascontiguousarray(rows.T)
         self._along, self._across = np.empty((2, len(rows)))
         self.members: dict[int, Ints] = {}
@@ -82,7 +82,7 @@ class _Groups:
         binned = np.bincount(place[(place >= 0) & (place < 2 * _BINS)].astype(np.int64), minlength=2 * _BINS)
         counts = np.convolve(binned, np.ones(_BINS // 4), "valid")
         gap = _NEW_GAP if self._was[one] == self._was[other] else _KNOWN_GAP
-        return bool(_valleys(counts, *gap)[_BINS // 2 : -(_BINS // 2)].any())
+        return bool(_valleys(counts, *(_PLAIN_GAP if self._plain else gap))[_BINS // 2 : -(_BINS // 2)].any())
 
     def join(self) -> None:
         """Join the closest two groups with no gap between them, until there are none."""
@@ -96,9 +96,9 @@ class _Groups:
                 untried |= {(g, joined): self.distance(g, joined) for g in self.centres if g != joined}
 
 
-def _joined(rows: Floats, labels: Ints, known: Floats) -> Floats:
+def _joined(rows: Floats, labels: Ints, known: Floats, plain: bool) -> Floats:
     """The centres of the groups that these pieces make up, less those too small to be a regime."""
-    groups = _Groups(rows, known)
+    groups = _Groups(rows, known, plain)
     for label in np.unique(labels):
         groups.add(np.flatnonzero(labels == label))
     groups.join()
@@ -107,16 +107,16 @@ def _joined(rows: Floats, labels: Ints, known: Floats) -> Floats:
     return np.array([groups.centres[group] for group, size in sizes.items() if size >= least])
 
 
-def find_modes(rows: Floats, known: Floats, rng: np.random.Generator) -> Floats:
-    """The centres of the groups. `known` holds the centres of earlier regimes."""
+def find_modes(rows: Floats, known: Floats, rng: np.random.Generator, plain: bool = False) -> Floats:
+    """The groups' centres. `known` holds those of earlier regimes. `plain` gaps are all but empty."""
     rows = _dithered(rows, rng)
-    centres = _modes(rows, known, rng)
+    centres = _modes(rows, known, rng, plain)
     # Beside fields of pure noise, pieces are wide enough to bridge a gap that one field shows plainly.
     labels = nearest_centres(rows, centres).labels
     levels = max((_levels(column) for column in rows.T), key=lambda levels: _straddling(labels, levels))
     if _straddling(labels, levels) < _STRADDLING:
         return centres
-    return np.vstack([_modes(rows[levels == level], known, rng) for level in range(levels.max() + 1)])
+    return np.vstack([_modes(rows[levels == level], known, rng, plain) for level in range(levels.max() + 1)])
 
 
 def _levels(column: Floats) -> Ints:
@@ -135,15 +135,15 @@ def _straddling(labels: Ints, levels: Ints) -> float:
     return float((table.sum() - table.max(axis=1).sum()) / len(labels))
 
 
-def _modes(rows: Floats, known: Floats, rng: np.random.Generator) -> Floats:
+def _modes(rows: Floats, known: Floats, rng: np.random.Generator, plain: bool) -> Floats:
     if (most := len(rows) // _ROWS_IN_PIECE) < 2:
         return field_means(rows)[None]
     for pieces in _PIECES:
         labels = lloyd(rows, start_centres(rows, min(pieces, most), rng), max_iter=5).labels
-        centres = _joined(rows, labels, known)
+        centres = _joined(rows, labels, known, plain)
         if pieces >= min(3 * len(centres), most):
             break
     # A faint group's centre may wander off and halve its neighbour, so the gaps must outlast K-Means too.
-    while len(fewer := _joined(rows, lloyd(rows, centres).labels, known)) < len(centres):
+    while len(fewer := _joined(rows, lloyd(rows, centres).labels, known, plain)) < len(centres):
         centres = fewer
     return fewer

@@ -14,10 +14,11 @@ from functools import cached_property
 import numpy as np
 
 from gapweave.panel import Field, Floats, Ints, Mask
-from gapweave.regimes.telling import telling_fields
+from gapweave.regimes.telling import rounding_steps, telling_fields
 
 KNEE = 8.0  # spreads from the middle, past which features grow as a logarithm
 _TRIMMED = 0.01  # of values at each end, when measuring a spread
+_STEPS_IN_SPREAD = 12  # of a rounded field, so that no step of it is a gap between regimes
 _ROUNDING = 1e-12  # values closer than this share of their size are equal
 _LARGEST = 1e100  # so that squares stay finite
 
@@ -94,6 +95,7 @@ class Scaling:
         seen = np.flatnonzero(~np.isnan(values).all(axis=0))
         values, fields = values[:, seen], [fields[column] for column in seen.tolist()]
         telling = telling_fields(values, fields, entity, time)
+        least = _STEPS_IN_SPREAD * rounding_steps(np.where(telling, values, np.nan), fields, entity, time)
         fields = [Field(field.name, circular=field.circular) for field in fields]
         measures = [_middle_and_spread(column) for column in _to_points(values, fields).T]
         middle, spread = np.array(measures).reshape(-1, 2).T
@@ -106,7 +108,7 @@ class Scaling:
         )
         earlier = np.nan_to_num(scaling.carry(previous.spread[None], previous)[0]) if previous else 0.0
         spread = np.where(scaling.spread > 0, scaling.spread, earlier)
-        spread[: len(owner)] *= telling[owner]
+        spread[: len(owner)] = np.maximum(spread[: len(owner)], least[owner]) * telling[owner]
         return replace(scaling, spread=spread)
 
     @cached_property

@@ -51,7 +51,9 @@ def profiles(
     """Each regime's centre and usual range, in the fields that tell regimes apart best."""
     largest = np.sort(np.argsort(-model.shares, kind="stable")[: min(model.k, MOST_PROFILES)])
     apart = model.scaling.by_field(model.centre_features[largest].var(axis=0))
-    telling = np.argsort(-apart, kind="stable")[:MOST_PROFILES]
+    telling = np.argsort(-apart, kind="stable")[
+        : min(np.count_nonzero(apart > 1e-12) or len(apart), MOST_PROFILES)
+    ]
     ids, centres = model.ids[largest].tolist(), model.centres[largest]
     values, regimes = drawable(observed_values(sample, model.fields)), micros(sample["cluster"])
     names, headings = [keys[regime].name for regime in ids], titles(model.fields, units, 22)

@@ -8,6 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+import scipy.signal
 
 import gapweave as gw
 from gapweave import stream
@@ -333,3 +334,35 @@ def test_threads_take_turns_to_recluster(pipeline):
     with pipeline() as pipe, ThreadPoolExecutor(4) as pool:
         pipe.push([record(60 * n, v=float(n % 7)) for n in range(300)])
         assert sorted(pool.map(lambda _: pipe.recluster().rows, range(4))) == [0, 0, 0, 300]
+
+
+@pytest.mark.parametrize("size", [50, 5_000])
+def test_frequent_spikes_stay_outliers_and_make_no_regime(pipeline, size):
+    random, minute = np.random.default_rng(0), np.arange(3_000)
+    spiking = minute % 60 == 7
+    temp = (
+        20
+        + 10 * (minute // 100 % 2)
+        + random.normal(size=3_000)
+        + spiking * size * random.uniform(1, 1.2, 3_000)
+    )
+    with pipeline() as pipe:
+        pipe.push([record(60 * n, temp=temp[n], noise=random.normal()) for n in minute.tolist()])
+        assert pipe.recluster().model.k == 2
+    outlier = table_of(pipe)["density_cluster"].to_numpy() == -1
+    assert outlier[spiking].all()
+    assert outlier[~spiking].mean() < 0.02
+
+
+def test_slowly_wandering_fields_make_few_live_outliers(pipeline):
+    random, live = np.random.default_rng(0), []
+    values = scipy.signal.lfilter([1], [1, -0.98], random.normal(size=(3_000, 6)), axis=0)
+    with pipeline(recluster={"completion": "centres"}) as pipe:
+        for part in np.split(np.arange(3_000), 3):
+            live.append(
+                pipe.push(
+                    [record(60 * n, **dict(zip("uvwxyz", values[n], strict=True))) for n in part.tolist()]
+                )
+            )
+            pipe.recluster()
+    assert np.mean([label == -1 for rows in live[1:] for label in rows["density_cluster"].to_pylist()]) < 0.03

@@ -186,3 +186,17 @@ def test_levels_in_one_field_are_found_beside_fields_of_noise(stream, fit, level
         model = fit(stream.blobs(centres, dropped=0.1)[0], model, method="cmfa")
         assert model.ids.tolist() == list(range(levels))
         assert np.sort(model.centres[:, 0]) == pytest.approx(12 * np.arange(levels), abs=3)
+
+
+def test_the_true_k_finds_small_regimes_beside_a_large_loose_one(stream, fit):
+    which = stream.random.choice(3, 3_000, p=[0.85, 0.1, 0.05])
+    spread = np.array([6, 0.3, 0.3])[which, None]
+    values = np.array([[60, 60], [0, 0], [12, 12]])[which] + spread * stream.random.normal(size=(3_000, 2))
+    assert np.sort(fit(stream.of(values), k=3).centres[:, 0]) == pytest.approx([0, 12, 60], abs=1)
+
+
+def test_a_set_k_takes_the_plainest_gaps(stream, fit):
+    day = np.sin(np.arange(4_000) * np.pi / 12)
+    clean = np.column_stack([10.0 * stream.random.integers(2, size=4_000), 5 * day, -8 * day])
+    model = fit(stream.of(clean + stream.random.normal(0, 0.4, clean.shape)), k=2)
+    assert np.sort(model.centres[:, 0]) == pytest.approx([0, 10], abs=1)

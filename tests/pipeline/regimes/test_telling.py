@@ -53,3 +53,15 @@ def test_regimes_that_follow_each_other_upwards_are_no_trend(stream, fit):
 
 def test_a_trend_is_clustered_if_there_is_nothing_else(stream, fit):
     assert fit(stream.of(np.arange(500.0)[:, None]), k=3).k == 3
+
+
+def test_a_position_that_jitters(stream, fit):
+    panel, _ = stream.blobs(CENTRES)
+    panel = replace(panel, entities=["north", "south"], entity=panel.time % 2)
+    panel = beside(panel, 50.0 + panel.entity + stream.random.normal(0, 1e-5, len(panel)))
+    assert fit(replace(panel, fields=[*panel.fields[:2], Field("gps.lat")])).k == 3
+
+
+def test_the_last_digit_of_a_steady_field_makes_no_regime(stream, fit):
+    panel, _ = stream.blobs(CENTRES)
+    assert fit(beside(panel, stream.random.normal(3.3, 0.04, len(panel)).round(1))).k == 3
