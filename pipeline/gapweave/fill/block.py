@@ -13,7 +13,7 @@ from gapweave.fill.domain import Domain
 from gapweave.fill.layout import Layout
 from gapweave.fill.learner import FEWEST
 from gapweave.panel import Field, Floats, Ints, Mask, Panel
-from gapweave.trend import Moves
+from gapweave.trend import way_of
 
 _MOST_PASSES, _MOST_LIVE_PASSES = 24, 10
 _FEWEST_MOVES, _RESETS = 20, 0.01  # of a counter
@@ -57,8 +57,11 @@ class Block:
             self.fields, layout.values, self.channels.usable, ways, strict=True
         ):
             if not field.circular:
-                moves = Moves.of(values[usable], layout.entity[usable], len(way))
-                way[:] = moves.one_way(_FEWEST_MOVES, _RESETS) * np.sign(moves.rises - moves.falls)
+                known, entity = values[usable], layout.entity[usable]
+                within = entity[1:] == entity[:-1]
+                moved = (known[1:] > known[:-1], known[1:] < known[:-1])
+                rises, falls = (np.bincount(entity[1:][own & within], minlength=len(way)) for own in moved)
+                way[:] = way_of(rises, falls, _FEWEST_MOVES, _RESETS)
         return ways
 
     def hides(self, hold: int, field: int) -> Mask:

@@ -37,7 +37,7 @@ _SMALLEST_BATCH, _LARGEST_BATCH = 256, 4_096
 # Until a model is handed over, the pass refits its own as the stream grows: often at first, then seldom.
 _EARLY_GROWTH, _LATER_GROWTH = 4, 32
 _REFIT_ROWS = 3_072  # the recent ones, made up with remembered ones
-_BATCHES_BETWEEN_CHECKS = 4  # of the scaling
+_BATCHES_BETWEEN_CHECKS = 6  # of the scaling
 _YOUNG_FIELD = (0, 1, 2, 4, 8)  # mini-batches after a field comes, at which it is measured afresh
 _CENTRE_MEMORY = 256  # sampled rows
 

@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from gapweave.panel import Field, Floats, Ints, Mask
-from gapweave.regimes.telling import rounding_steps, telling_fields
+from gapweave.regimes.telling import telling_fields
 
 KNEE = 8.0  # spreads from the middle, past which features grow as a logarithm
 _TRIMMED = 0.01  # of values at each end, when measuring a spread
@@ -94,8 +94,7 @@ class Scaling:
         """The scaling of the fields that have a value here. `previous` speaks for those that do not vary."""
         seen = np.flatnonzero(~np.isnan(values).all(axis=0))
         values, fields = values[:, seen], [fields[column] for column in seen.tolist()]
-        telling = telling_fields(values, fields, entity, time)
-        least = _STEPS_IN_SPREAD * rounding_steps(np.where(telling, values, np.nan), fields, entity, time)
+        takes_part, rounding = telling_fields(values.clip(-_LARGEST, _LARGEST), fields, entity, time)
         fields = [Field(field.name, circular=field.circular) for field in fields]
         measures = [_middle_and_spread(column) for column in _to_points(values, fields).T]
         middle, spread = np.array(measures).reshape(-1, 2).T
@@ -108,7 +107,8 @@ class Scaling:
         )
         earlier = np.nan_to_num(scaling.carry(previous.spread[None], previous)[0]) if previous else 0.0
         spread = np.where(scaling.spread > 0, scaling.spread, earlier)
-        spread[: len(owner)] = np.maximum(spread[: len(owner)], least[owner]) * telling[owner]
+        spread[: len(owner)] = np.maximum(spread[: len(owner)], _STEPS_IN_SPREAD * rounding[owner])
+        spread[: len(owner)] *= takes_part[owner]
         return replace(scaling, spread=spread)
 
     @cached_property

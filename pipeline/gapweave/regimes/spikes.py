@@ -21,9 +21,12 @@ def without_spikes(values: Floats, entity: Ints, time: Ints) -> Floats:
         seen = column[rows]
         before, here, after = seen[:-2], seen[1:-1], seen[2:]
         lasting = np.clip(here, np.minimum(before, after), np.maximum(before, after))
-        low, high = np.quantile(lasting, [_TAIL, 1 - _TAIL], method="nearest")
+        tail = round(_TAIL * len(lasting))
+        low, high = np.sort(lasting)[[tail, -1 - tail]]
         margin = _BEYOND * high - _BEYOND * low
-        far = np.pad((seen < low - margin) | (seen > high + margin), 1) & (margin > 0)
+        if not (margin > 0 and (far := (seen < low - margin) | (seen > high + margin)).any()):
+            continue
+        far = np.r_[False, far, False]
         outside[rows[far[1:-1]]] += 1
         spikes.append((field, rows[far[1:-1] & ~far[:-2] & ~far[2:]]))
     kept = values.copy()
