@@ -110,8 +110,9 @@ def _measure(tile: Singles, singles: Singles, table: Singles, rows: Floats, next
         here, there = unsigned(centre), unsigned(centre + 1)
         if gaps:
             for field in range(singles.shape[1]):
-                a = add_observed_square(a, load(tile, field), singles[here, field])
-                b = add_observed_square(b, load(tile, field), singles[there, field])
+                cells = load(tile, field)
+                a = add_observed_square(a, cells, singles[here, field])
+                b = add_observed_square(b, cells, singles[there, field])
         else:
             for field in range(singles.shape[1]):
                 a = add_square(a, load(tile, field), singles[here, field])

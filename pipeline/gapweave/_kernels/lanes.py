@@ -93,13 +93,20 @@ def multiply_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     return a * b + c
 
 
-@compiled("lanes lanes lanes -> lanes", emit.add_square(skip_gaps=False))
+@compiled("lanes lanes lanes -> lanes", emit.add_square(gaps="none"))
 def add_square(sums: Lanes, a: Lanes, b: Lanes) -> Lanes:
     return sums + (a - b) ** 2
 
 
-@compiled("lanes lanes lanes -> lanes", emit.add_square(skip_gaps=True))
+@compiled("lanes lanes lanes -> lanes", emit.add_square(gaps="first"))
 def add_observed_square(sums: Lanes, a: Lanes, b: Lanes) -> Lanes:
+    """Skips the gaps of `a`. Calls with the same `a` share one test for them."""
+    return sums + np.where(np.isnan(a), 0, a - b) ** 2
+
+
+@compiled("lanes lanes lanes -> lanes", emit.add_square(gaps="either"))
+def add_shared_square(sums: Lanes, a: Lanes, b: Lanes) -> Lanes:
+    """Skips the gaps of both."""
     return larger(sums + (a - b) ** 2, sums)
 
 

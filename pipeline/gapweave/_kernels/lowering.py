@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from llvmlite import ir
 from numba.core import cgutils, types
@@ -156,7 +156,7 @@ def where(builder: Any, kind: Any, mask: Any, a: Any, b: Any) -> Any:
     return builder.select(flags, a, b)
 
 
-def add_square(skip_gaps: bool) -> Emitter:
+def add_square(gaps: Literal["none", "first", "either"]) -> Emitter:
     """One register at a time: given whole lanes, the compiler starts all parts at once and spills."""
 
     def emit(builder: Any, kind: Any, sums: Any, a: Any, b: Any) -> Any:
@@ -164,8 +164,10 @@ def add_square(skip_gaps: bool) -> Emitter:
         for start in range(0, kind.count, size):
             summed, x, y = (_shuffle(builder, whole, [*range(start, start + size)]) for whole in (sums, a, b))
             step = builder.fsub(y, x)
+            if gaps == "first":
+                step = builder.select(builder.fcmp_ordered("ord", x, x), step, step.type(None))
             added = _call(builder, "fmuladd", step.type, step.type, [step, step, summed])
-            parts.append(choice(">")(builder, kind, added, summed) if skip_gaps else added)
+            parts.append(choice(">")(builder, kind, added, summed) if gaps == "either" else added)
         while len(parts) > 1:
             both = ir.VectorType(cgutils.int32_t, 2 * parts[0].type.count)
             pairs = zip(parts[::2], parts[1::2], strict=True)

@@ -11,7 +11,7 @@ from gapweave._kernels.jit import exact_kernel
 from gapweave._kernels.lanes import (
     WIDTH,
     Lanes,
-    add_observed_square,
+    add_shared_square,
     add_square,
     below,
     exponent,
@@ -66,7 +66,7 @@ def distances(tiles: Floats, tile: int, points: Floats, point: int, gappy: bool)
     squares = spread(0.0)
     if gappy:
         for field in range(tiles.shape[1]):
-            squares = add_observed_square(squares, load(tiles, tile, field), points[point, field])
+            squares = add_shared_square(squares, load(tiles, tile, field), points[point, field])
     else:
         for field in range(tiles.shape[1]):
             squares = add_square(squares, load(tiles, tile, field), points[point, field])
