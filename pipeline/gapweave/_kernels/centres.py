@@ -96,10 +96,10 @@ def _stage(rows: Floats, lanes: Ints, centres: Floats, staged: Singles) -> None:
 def _measure(tile: Singles, singles: Singles, table: Singles, rows: Floats, next_row: int) -> None:
     """Squared distances to two centres at a time, which keeps the arithmetic units busy.
 
-    Meanwhile a tile of rows from `next_row` on is fetched from memory, unless that is 0.
+    Meanwhile a tile of rows from `next_row` on is fetched from memory.
     """
     gaps = fetched = 0
-    lines = 2 * WIDTH * rows.shape[1] // (_LINE * len(singles)) + 1 if next_row else 0
+    lines = 2 * WIDTH * rows.shape[1] // (_LINE * len(singles)) + 1
     for field in range(singles.shape[1]):
         gaps |= EVERY_LANE & ~observed(load(tile, field))
     for centre in range(0, len(singles), 2):
@@ -207,7 +207,7 @@ def assign(
             for lane in range(WIDTH):
                 chosen[unsigned(quad_place(lane))] = pending[unsigned(done + min(lane, used - 1))]
             _stage(rows, chosen, centres, staged)
-            _measure(tile, singles, table, rows, start + done + WIDTH if fresh else 0)
+            _measure(tile, singles, table, rows, start + done + (WIDTH if fresh else 2 * _STRIDE))
             unsure = (_screen(table, clusters, fields, found) if usable else EVERY_LANE) & ((1 << used) - 1)
             moved = (1 << used) - 1 if fresh else 0
             for lane in range(used):
