@@ -141,19 +141,23 @@ def pipeline():
     head("Data", "Reclusters", "Settled / impute", "The same, within 48 windows of a seam")
     for (name, load, parts), pattern in product(SETTLED, PATTERNS):
         data = load()
-        case, index = Case(data, pattern, SEEDS[0]), data.table.index
-        rows = data.long(case.shown)
-        with tempfile.TemporaryDirectory() as folder:
-            source = {"name": "rows", "time": "time", "entity": "entity"}
-            with gw.Pipeline(parse_config({"window": "1h", "sources": [source]}, folder)) as pipe:
-                for part in np.array_split(index, parts):
-                    pipe.push(rows[rows["time"].between(part[0], part[-1])], source="rows")
-                    pipe.recluster()
-            settled = data.unstacked(gw.read(Path(folder, "store")).to_pandas())
-            seams = _seams(Path(folder, "store"), index)
-        whole = data.unstacked(gw.impute(rows))
-        ratios = (case.error(settled, rows) / case.error(whole, rows) for rows in (True, seams))
-        show(f"{name}, {pattern}", parts, *ratios)
+        ratios = [_settled_over_impute(Case(data, pattern, seed), parts) for seed in SEEDS]
+        show(f"{name}, {pattern}", parts, *np.mean(ratios, axis=0))
+
+
+def _settled_over_impute(case, parts):
+    data, index = case.data, case.truth.index
+    rows = data.long(case.shown)
+    with tempfile.TemporaryDirectory() as folder:
+        source = {"name": "rows", "time": "time", "entity": "entity"}
+        with gw.Pipeline(parse_config({"window": "1h", "sources": [source]}, folder)) as pipe:
+            for part in np.array_split(index, parts):
+                pipe.push(rows[rows["time"].between(part[0], part[-1])], source="rows")
+                pipe.recluster()
+        settled = data.unstacked(gw.read(Path(folder, "store")).to_pandas())
+        seams = _seams(Path(folder, "store"), index)
+    whole = data.unstacked(gw.impute(rows))
+    return [case.error(settled, rows) / case.error(whole, rows) for rows in (True, seams)]
 
 
 def _seams(store, index):
