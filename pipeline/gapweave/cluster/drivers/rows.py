@@ -9,6 +9,7 @@ from gapweave._kernels.tiles import pack
 from gapweave.panel import Floats
 
 _SHARD_WORK = 1 << 20  # multiplications that repay handing a shard to a thread
+_LEAST_WANTED = 4  # a smaller job ends before a sleeping thread repays waking it
 _MOST_SHARDS = 32
 
 
@@ -26,7 +27,7 @@ def tiled(rows: Floats) -> Floats:
 def shards(count: int, work_each: int) -> list[slice]:
     """Whole tiles of `count` rows. The cuts ignore the thread count, so sums over shards do too."""
     wanted = count * work_each // _SHARD_WORK
-    if wanted < 2:
+    if wanted < _LEAST_WANTED:
         return [slice(0, count)]
     parts = min(1 << (wanted.bit_length() + 1) // 2, _MOST_SHARDS)
     size = -(-count // (parts * WIDTH)) * WIDTH
